@@ -27,12 +27,14 @@ class Exact(Message, frozen=True, tag=0):
 class Quantised(Message, frozen=True, tag=1):
     """The non-zero multiples of `step`, and the runs of zeros between them, as two zstd streams.
 
-    Where most are non-zero, `gaps` is empty and `multiples` has them all.
+    Where most are non-zero, `gaps` and `minus` are empty and `multiples` has them all, with their signs.
     """
 
     step: Magnitude
     gaps: bytes
     multiples: bytes
+    minus: bytes = b""
+    """A bit for each multiple. Nearly all are ±1, on which zstd's whole-bit codes would spend 1.5 bits."""
 
 
 Coded = dict[str, Exact | Quantised]
@@ -56,9 +58,9 @@ def quantise(values: Vector, step_per_rms: float = STEP_PER_RMS) -> Quantised:
     if 2 * np.count_nonzero(travels) > values.size:
         return Quantised(float(step32), b"", _compress(_multiples(values, step32)))
     positions = np.flatnonzero(travels)
-    return Quantised(
-        float(step32), _compress(_gaps(positions)), _compress(_multiples(values[positions], step32))
-    )
+    gaps, multiples = _gaps(positions), _multiples(sizes[positions], step32)
+    minus = np.packbits(values[positions] < 0).tobytes()
+    return Quantised(float(step32), _compress(gaps), _compress(multiples), minus)
 
 
 def _multiples(values: Vector, step: np.float32) -> bytes:
@@ -83,6 +85,12 @@ def decode(coded: Exact | Quantised, size: int) -> Vector:
         check_values(values)
         return values
     products = np.frombuffer(_decompress(coded.multiples, size), np.int8).astype(np.float32)
+    if coded.minus:
+        if len(coded.minus) != -(-products.size // 8):
+            raise Refused("wrong shape")
+        products *= 1 - 2 * np.unpackbits(np.frombuffer(coded.minus, np.uint8), count=products.size).view(
+            "i1"
+        )
     products *= np.float32(coded.step)
     check_values(products)
     if not coded.gaps:

@@ -7,9 +7,10 @@ from hw_tests.studies.series import Run
 from hw_tests.studies.table import BOTH, NOT_RUN, both, table
 
 ROUNDS = 15
+PAPER_ROUNDS_EACH = 4  # its model learns more slowly, and a round of it costs far less
 _PLAIN = "epc.aggregation.optimizer=fedavg"
 # M-Fed's pull acts on trained decoders, which `vision` does not have.
-CANDIDATES = {
+VISION = {
     "ditto.pull-0.1": ("method=ditto", "method_options.pull=0.1"),
     "ditto.pull-1": ("method=ditto", "method_options.pull=1"),
     "ditto.pull-2": ("method=ditto", "method_options.pull=2"),
@@ -17,20 +18,30 @@ CANDIDATES = {
     "m-fed": ("method=m-fed",),
     "m-fed.fedavg": ("method=m-fed", _PLAIN),
 }
+PAPER = {
+    f"paper.{method}.pull-{pull}": (f"method={method}", f"method_options.pull={pull}")
+    for method in ("ditto", "m-fed")
+    for pull in (0.01, 0.1, 1)
+}
 
 
 def runs(rounds: int) -> list[Run]:
-    usual = ("vehicles=6", f"curve_every={rounds + 1}", "curve_samples=100")
+    def tried(candidates: Mapping[str, tuple[str, ...]], scenario: str, rounds: int, *more: str) -> list[Run]:
+        usual = ("vehicles=6", f"curve_every={rounds + 1}", "curve_samples=100", *more)
+        own = (f"rounds={rounds}", "score_on=validation")
+        return [Run(name, scenario, (*settings, *own), usual) for name, settings in candidates.items()]
+
     return [
-        Run(name, "city", (*own, f"rounds={rounds}", "score_on=validation"), usual)
-        for name, own in CANDIDATES.items()
+        *tried(VISION, "city", rounds),
+        *tried(PAPER, "paper-20-100", PAPER_ROUNDS_EACH * rounds, "epc.aggregation.rule=paper"),
     ]
 
 
 def tables(done: Mapping[str, Outcome], rounds: int) -> Iterator[str]:
     tasks = next((each.tasks for each in done.values()), ["score"])
-    rows = [
-        [name, *([both(done[name].final(task)) for task in tasks] if name in done else [NOT_RUN])]
-        for name in CANDIDATES
-    ]
-    yield table(f"Validation split, {rounds} rounds: {BOTH}", ["run", *tasks], rows)
+    for model, names, trained in (("vision", VISION, rounds), ("paper", PAPER, PAPER_ROUNDS_EACH * rounds)):
+        rows = [
+            [name, *([both(done[name].final(task)) for task in tasks] if name in done else [NOT_RUN])]
+            for name in names
+        ]
+        yield table(f"`{model}` on the validation split, {trained} rounds: {BOTH}", ["run", *tasks], rows)

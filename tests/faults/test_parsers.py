@@ -125,6 +125,13 @@ def test_the_codec_is_exact_or_within_half_a_step(values):
     assert error.max() <= 0.501 * coded.step
 
 
+def test_a_sparse_update_takes_within_two_percent_of_its_entropy():
+    values = np.random.default_rng(0).standard_normal(150_000, np.float32)
+    coded = codec.quantise(values)
+    counts = np.unique(codec.decode(coded, values.size), return_counts=True)[1]
+    assert 8 * len(pack(coded)) < 1.02 * -(counts * np.log2(counts / values.size)).sum()
+
+
 @seeded
 @given(st.floats(0, 1e30), st.binary(max_size=300), st.binary(max_size=300), st.integers(1, 3000))
 def test_any_streams_decode_to_sound_values_of_the_right_size_or_are_refused(step, gaps, multiples, size):
@@ -132,6 +139,7 @@ def test_any_streams_decode_to_sound_values_of_the_right_size_or_are_refused(ste
     for coded in (
         codec.Quantised(step, gaps, multiples),
         codec.Quantised(step, zstandard.compress(gaps), zstandard.compress(multiples)),
+        codec.Quantised(step, zstandard.compress(gaps), zstandard.compress(multiples), gaps[::8]),
     ):
         with suppress(Refused):
             values = codec.decode(coded, size)
