@@ -4,17 +4,17 @@ import io
 import warnings
 from collections.abc import Mapping
 
-import onnx
 import torch
 from torch import Tensor, nn
 
 from fleetlearn.modules import blaming
 from fleetlearn.network import Network
+from fleetlearn.onnx_schema import ModelProto
 
 _OPSET = 17  # the first with LayerNormalization; TensorRT 8.6 on a Jetson reads it
 
 
-def export_task(network: Network, task: str) -> onnx.ModelProto:
+def export_task(network: Network, task: str) -> ModelProto:
     """Takes the raw batch `x`. Its initializers have the names of the task's tensors."""
     module = network.tasks[task]
     output = "probabilities" if module.spec.classes else "value"
@@ -22,7 +22,7 @@ def export_task(network: Network, task: str) -> onnx.ModelProto:
         return _trace(module, {"x": module.example().to(network.device)}, [output])
 
 
-def export_parts(network: Network) -> onnx.ModelProto:
+def export_parts(network: Network) -> ModelProto:
     """An input `PART` and an output `PART_features` for each part. Images are floats from 0 to 1, N×C×H×W."""
     examples = {}
     for module in network.tasks.values():
@@ -38,7 +38,7 @@ class _SideBySide(nn.ModuleList):
         return tuple(part(x) for part, x in zip(self, inputs, strict=True))
 
 
-def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
+def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> ModelProto:
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's notes on shapes, which are fixed here
@@ -58,6 +58,6 @@ def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) 
                 name: {0: f"{name}_batch" if len(inputs) > 1 else "batch"} for name in [*inputs, *outputs]
             },
         )
-    graph = onnx.load_model_from_string(file.getvalue())
+    graph = ModelProto.FromString(file.getvalue())
     del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them
     return graph

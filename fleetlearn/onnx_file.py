@@ -4,12 +4,12 @@ import hashlib
 import json
 
 import msgspec
-import onnx
-from onnx import numpy_helper
+import numpy as np
 from torch import Tensor
 
 from fleetlearn.modules import float_state, read, write
 from fleetlearn.network import Network
+from fleetlearn.onnx_schema import ModelProto
 from fleetlink.model_spec import ModelSpec
 
 
@@ -21,11 +21,11 @@ def graph_id(model: ModelSpec, task: str) -> str:
     return hashlib.sha256(msgspec.json.encode(described, order="sorted")).hexdigest()[:16]
 
 
-def metadata(graph: onnx.ModelProto) -> dict[str, str]:
+def metadata(graph: ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in graph.metadata_props}
 
 
-def fill(graph: onnx.ModelProto, network: Network, task: str, round: int, trial: int) -> bytes:
+def fill(graph: ModelProto, network: Network, task: str, round: int, trial: int) -> bytes:
     """The file's bytes, with the weights that `network` holds."""
     values = read(_stored(graph, network, task))
     for initializer in graph.graph.initializer:
@@ -40,18 +40,21 @@ def fill(graph: onnx.ModelProto, network: Network, task: str, round: int, trial:
         "trial": str(trial),
         "graph": graph_id(network.model, task),
     }
-    onnx.helper.set_model_props(graph, described)
+    del graph.metadata_props[:]
+    for key, value in described.items():
+        graph.metadata_props.add(key=key, value=value)
     content: bytes = graph.SerializeToString()
     return content
 
 
-def load_weights(graph: onnx.ModelProto, network: Network, task: str) -> None:
+def load_weights(graph: ModelProto, network: Network, task: str) -> None:
     """The reverse of `fill`, to score a served model without a second runtime in memory."""
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.graph.initializer}
-    write(_stored(graph, network, task), values)
+    raw = {initializer.name: initializer.raw_data for initializer in graph.graph.initializer}
+    state = _stored(graph, network, task)
+    write(state, {name: np.frombuffer(raw[name], "<f4").reshape(each.shape) for name, each in state.items()})
 
 
-def _stored(graph: onnx.ModelProto, network: Network, task: str) -> dict[str, Tensor]:
+def _stored(graph: ModelProto, network: Network, task: str) -> dict[str, Tensor]:
     """The graph leaves out what prediction does not use, such as a reconstruction decoder."""
     names = {initializer.name for initializer in graph.graph.initializer}
     return {name: tensor for name, tensor in float_state(network.tasks[task]).items() if name in names}

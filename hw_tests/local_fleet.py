@@ -1,6 +1,5 @@
 """A whole fleet as real processes on loopback, for the demo, the benchmarks and the system tests."""
 
-import ctypes
 import signal
 import socket
 import subprocess
@@ -19,12 +18,12 @@ from epc_server.mosquitto import CONFIG_FILE, write_config
 from epc_server.status import fleet_status
 from fleetlink.address import BrokerAddress
 from fleetlink.errors import UserError
+from fleetlink.io.children import ending_with_us
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import ModelSpec
 
 EPC, BROKER = "epc", "broker"
 STOP_WITHIN_S = 20.0
-_PR_SET_PDEATHSIG = 1  # linux/prctl.h
 
 T = TypeVar("T")
 Settings = Mapping[str, object]
@@ -86,7 +85,6 @@ class LocalFleet:
 
     def start(self, name: str) -> None:
         """Again, as it was started before."""
-        prctl = ctypes.CDLL(None).prctl
         with self.output_file(name).open("ab") as output:
             self.processes[name] = subprocess.Popen(
                 self._commands[name],
@@ -94,7 +92,7 @@ class LocalFleet:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # Ctrl-C reaches us alone, and we stop them in order
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM)),
+                preexec_fn=ending_with_us(signal.SIGTERM),
             )
 
     def stop(self, name: str, how: signal.Signals = signal.SIGTERM) -> int:

@@ -1,7 +1,6 @@
 """`vehicle-agent start` with a power switch, and the lines that it logs."""
 
 import asyncio
-import ctypes
 import json
 import os
 import signal
@@ -12,11 +11,11 @@ from contextlib import suppress
 from typing import IO
 
 from fleetlink.errors import UserError
+from fleetlink.io.children import ending_with_us
 from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.unit_folder import UnitFolder
 
 STOP_WITHIN_S = 15.0
-_PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
 def on_stop_signals(action: Callable[[int], object]) -> None:
@@ -72,14 +71,13 @@ class AgentProcess:
             self._log = None
 
     def _start(self) -> None:
-        prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.DEVNULL,
             stdout=self._console,
             stderr=self._console,
             start_new_session=True,  # Ctrl-C is for us, or it would look like a crash
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
+            preexec_fn=ending_with_us(signal.SIGKILL),
         )
 
     def _kill(self) -> None:

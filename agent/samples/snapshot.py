@@ -46,6 +46,7 @@ class Snapshot:
         self.close = weakref.finalize(self, db.close if db else lambda: None)
         if db is None:
             return
+        db.execute("PRAGMA cache_size = -64")  # KiB; a round hardly ever reads a page twice
         db.execute("BEGIN")  # this transaction's view lasts until the connection closes
         self._form = form = Form.stored(db, task)
         if form is None:

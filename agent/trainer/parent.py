@@ -1,7 +1,6 @@
 """The daemon's end of the trainer: starts the child when there is work, and outlives whatever it does."""
 
 import asyncio
-import ctypes
 import os
 import pickle
 import signal
@@ -14,13 +13,12 @@ from pathlib import Path
 import msgspec
 
 from agent.trainer.settings import TrainerSettings
+from fleetlink.io.children import ending_with_us
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.training import TrainJob, TrainResult
 
 LENGTH = struct.Struct("<Q")
-_PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 _WATCH_S = 0.25
-_CHILD_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Trainer:
@@ -94,13 +92,11 @@ class Trainer:
         return exchange.done()
 
     async def _start(self) -> Process:
-        prctl, parent, idle = ctypes.CDLL(None).prctl, os.getpid(), self._settings.priority == "idle"
+        end_with_us, idle = ending_with_us(signal.SIGKILL), self._settings.priority == "idle"
 
         def before_exec() -> None:
             # Here and not in the child's own code, which may be stopped or interrupted before it runs.
-            prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-            if os.getppid() != parent:
-                os._exit(1)
+            end_with_us()
             if idle:
                 _yield_to_everything()
 
@@ -109,7 +105,7 @@ class Trainer:
             msgspec.json.encode(self._settings),
             stdin=PIPE,
             stdout=PIPE,
-            env=os.environ | _CHILD_ENVIRONMENT,
+            env=_child_environment(),
             start_new_session=True,  # out of reach of the terminal's Ctrl-C
             preexec_fn=before_exec,
         )
@@ -135,6 +131,12 @@ class Trainer:
         if pid := self.pid:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
+
+
+def _child_environment() -> dict[str, str]:
+    # The scraps of torch's aligned blocks stay in glibc's thread cache, and keep 5 MiB of heap from reuse.
+    tunables = ":".join(filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")]))
+    return os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": tunables}
 
 
 def _yield_to_everything() -> None:

@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
@@ -14,6 +13,7 @@ from fleetlearn import onnx_file
 from fleetlearn.evaluate import HOLDOUT_SAMPLES, sample_errors, score
 from fleetlearn.network import Network
 from fleetlearn.onnx_export import export_task
+from fleetlearn.onnx_schema import ModelProto
 from fleetlearn.samples import ArraySamples, Samples, spread
 from fleetlink.io.files import write_atomically
 from fleetlink.io.unit_folder import UnitFolder
@@ -41,10 +41,10 @@ def clearly_worse(new: Errors, old: Errors, has_classes: bool) -> bool:
     return bool(change.mean() > max(margin, 2 * change.std(ddof=1) / math.sqrt(len(change))))
 
 
-def read_graph(path: Path, model: ModelSpec, task: str) -> onnx.ModelProto | None:
+def read_graph(path: Path, model: ModelSpec, task: str) -> ModelProto | None:
     """None if the file is missing, damaged, or from before the task changed."""
     try:
-        graph = onnx.load_model_from_string(path.read_bytes())
+        graph = ModelProto.FromString(path.read_bytes())
     except (FileNotFoundError, DecodeError):
         return None
     return graph if onnx_file.metadata(graph).get("graph") == onnx_file.graph_id(model, task) else None
@@ -92,7 +92,7 @@ class Publisher:
     def _errors_of(self, served: bytes, network: Network, task: str, samples: ArraySamples) -> Errors:
         digest = _digest(served, samples)
         if task not in self._known or self._known[task][0] != digest:
-            onnx_file.load_weights(onnx.load_model_from_string(served), network, task)
+            onnx_file.load_weights(ModelProto.FromString(served), network, task)
             self._known[task] = (digest, sample_errors(network, task, samples))
         return self._known[task][1]
 
@@ -104,5 +104,6 @@ class Publisher:
 
 def _digest(model: bytes, samples: ArraySamples) -> bytes:
     digest = hashlib.sha256(model)
-    digest.update(samples.x.tobytes() + samples.y.tobytes())
+    digest.update(samples.x.data)
+    digest.update(samples.y.data)
     return digest.digest()
