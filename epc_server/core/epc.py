@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from sys import intern
 
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -114,11 +115,11 @@ class Epc:
                 self._abandon_round(now_s)
 
     def _on_delivered(self, sender: str, payload: bytes, now_s: float) -> None:
-        if sender not in self.roster.cards:
+        if sender not in self.roster.enrolled:
             self._strangers.log(0, vehicle=sender, problem=STRANGER_PROBLEM)
             self._answer(sender)
         key = self.roster.key(sender, self.line.policy.revoked)
-        chunk = published_chunk(payload)
+        sender, chunk = intern(sender), published_chunk(payload)  # one copy of a name, in all the books
         if (whole := self._inbox.add(sender, chunk, now_s)) is None:
             return
         parcel: ToEpc = unpack_one_of(whole, ToEpc)
@@ -141,8 +142,7 @@ class Epc:
             parts, norms = measure_and_bound(contribution, self.line.layout)
         except Refused as refusal:
             if self._refusals.log(self.line.version.number, sender=sender, reason=str(refusal)):
-                self.roster.account(sender).refusal = str(refusal)
-                self.roster.save(sender)
+                self.roster.amend(sender, refusal=str(refusal))
             self._answer(
                 sender, Verdict(key, "apart" if isinstance(refusal, BadReceipt) else "refused", str(refusal))
             )
@@ -178,7 +178,7 @@ class Epc:
             Verdict(key, "counted" if self.roster.delivered(name, key) else "unknown") for key in pending
         )
         epoch = len(self.line.policy.revoked)
-        key = self._keys.seal_group_key(self.roster.cards[name], epoch) if report.key_epoch < epoch else None
+        key = self._keys.seal_group_key(self.roster.card(name), epoch) if report.key_epoch < epoch else None
         self._answer(name, *verdicts, group_key=key)
 
     def _outrank(self, signed_version: Signed, signed_policy: Signed) -> None:
@@ -267,9 +267,9 @@ class Epc:
         )
 
     def _answer(self, vehicle: str | None, *verdicts: Verdict, group_key: SealedKey | None = None) -> None:
-        line, account = self.line, self.roster.accounts.get(vehicle or "")
-        policy_id, problem = content_id(line.signed_policy.body), account.problem if account else ""
-        if vehicle is not None and vehicle not in self.roster.cards:
+        line = self.line
+        policy_id, problem = content_id(line.signed_policy.body), self.roster.account(vehicle or "").problem
+        if vehicle is not None and vehicle not in self.roster.enrolled:
             problem = STRANGER_PROBLEM
         answer = Answer(
             vehicle,

@@ -1,5 +1,7 @@
 """Checks a contribution's signatures and receipts before any of its values are decoded."""
 
+from sys import intern
+
 from msgspec.structs import replace
 
 from epc_server.core.roster import Roster
@@ -30,11 +32,10 @@ def checked_receipts(
             raise BadReceipt(f"a receipt: {refusal}") from None
         if (receipt.head, receipt.base) != (sender, base):
             raise Refused("a receipt names another head or base")
-        account = roster.accounts.get(receipt.vehicle)
-        counted = account is not None and base in account.counted
+        counted = base in roster.account(receipt.vehicle).counted
         if counted or receipt.vehicle in receipts or (receipt.vehicle, base) in round.updates:
             raise BadReceipt(f"a second update to one version, from {receipt.vehicle}")
-        receipts[receipt.vehicle] = receipt
+        receipts[receipt.vehicle] = replace(receipt, vehicle=intern(receipt.vehicle))
     if {name for receipt in receipts.values() for name in receipt.norms} != contribution.parts.keys():
         raise Refused("its receipts do not match its parts")
     if not all(receipt.norms for receipt in receipts.values()):

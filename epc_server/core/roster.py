@@ -1,7 +1,10 @@
 """The enrolled cars: who has been heard lately, and whose updates have been counted."""
 
 import math
+from collections.abc import KeysView
 from dataclasses import dataclass
+from sys import intern
+from typing import Any
 
 import msgspec
 
@@ -23,7 +26,7 @@ STRANDED_S = 30.0  # an update that left its car this long ago and has not come 
 OUTLIER_RATIO = 3.0  # to the median norm; a car with two tasks reaches about 1.5
 
 
-class Account(msgspec.Struct, omit_defaults=True):
+class Account(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the EPC stores about a car's updates."""
 
     updates_counted: int = 0
@@ -62,28 +65,38 @@ def sound_scores(report: Report) -> dict[str, Score]:
 
 
 class Roster:
+    """Cards and accounts stay packed, which takes a third of the memory."""
+
     def __init__(self, stored: Stored, out: Effects) -> None:
         self._out = out
-        self.cards = {name: unpack(card, Card) for name, card in stored_under(stored, "card/")}
-        self.accounts = {name: unpack(account, Account) for name, account in stored_under(stored, "account/")}
+        self._cards = {intern(name): card for name, card in stored_under(stored, "card/")}
+        self._accounts = {intern(name): account for name, account in stored_under(stored, "account/")}
         self.present: dict[str, Presence] = {}
         self._unsaved: dict[str, bytes] = {}
 
+    @property
+    def enrolled(self) -> KeysView[str]:
+        return self._cards.keys()
+
     def enrol(self, card: Card) -> None:
-        self.cards[card.name] = card
+        self._cards[intern(card.name)] = pack(card)
+
+    def card(self, name: str) -> Card:
+        return unpack(self._cards[name], Card)
 
     def key(self, name: str, revoked: tuple[str, ...]) -> bytes:
-        if name not in self.cards:
+        if name not in self._cards:
             raise Refused("not enrolled in this fleet")
         if name in revoked:
             raise Refused("revoked")
-        return self.cards[name].signing_key
+        return self.card(name).signing_key
 
     def account(self, name: str) -> Account:
-        return self.accounts.setdefault(name, Account())
+        return unpack(self._accounts[name], Account) if name in self._accounts else Account()
 
-    def save(self, name: str) -> None:
-        self._out.store(f"account/{name}", pack(self.accounts[name]))
+    def amend(self, name: str, **changes: Any) -> None:
+        self._accounts[name] = packed = pack(msgspec.structs.replace(self.account(name), **changes))
+        self._out.store(f"account/{name}", packed)
 
     def on_report(self, report: Report, direct: bool, now_s: float) -> Presence:
         seen = self.present.setdefault(report.vehicle, Presence())
@@ -93,9 +106,8 @@ class Roster:
         if not same_start and report.boot <= seen.boot:
             seen.twin_at_s = now_s
         problem = TWIN_PROBLEM if now_s - seen.twin_at_s < TWIN_MEMORY_S else ""
-        if problem != self.accounts.get(report.vehicle, Account()).problem:
-            self.account(report.vehicle).problem = problem
-            self.save(report.vehicle)
+        if problem != self.account(report.vehicle).problem:
+            self.amend(report.vehicle, problem=problem)
             self._out.log("vehicle_problem", vehicle=report.vehicle, problem=problem)
         if not report.spent or report.round != seen.round:
             seen.spent_since_s = math.inf
@@ -113,28 +125,26 @@ class Roster:
         seen.heard_at_s, seen.learning = now_s, True
 
     def delivered(self, sender: str, contribution: bytes) -> bool:
-        return sender in self.accounts and contribution in self.accounts[sender].delivered
+        return contribution in self.account(sender).delivered
 
     def count(self, closed: Round, number: int, max_age: int) -> None:
         """Books the round that made version `number`."""
-        for (name, base), key in closed.updates.items():
-            account = self.account(name)
-            account.counted = (*(each for each in account.counted if number - each <= max_age), base)
-            account.updates_counted, account.last_counted_round = account.updates_counted + 1, number
-            self._out.log("update_counted", vehicle=name, base=base, round=number, head=closed.senders[key])
-        for key, sender in closed.senders.items():
-            account = self.account(sender)
-            recent = {other: at for other, at in account.delivered.items() if number - at <= max_age}
-            account.delivered = recent | {key: number}
         medians = closed.median_norms()
-        for name in closed.vehicles:
+        for name in sorted(closed.vehicles):
             long = any(
                 closed.norms[part].get(name, 0) > OUTLIER_RATIO * usual for part, usual in medians.items()
             )
-            self.accounts[name].outlier_streak = self.accounts[name].outlier_streak + 1 if long else 0
-        for name in sorted(closed.vehicles.union(closed.senders.values())):
-            self.accounts[name].refusal = ""
-            self.save(name)
+            streak = self.account(name).outlier_streak + 1 if long else 0
+            self.amend(name, outlier_streak=streak, last_counted_round=number, refusal="")
+        for (name, base), key in closed.updates.items():
+            account = self.account(name)
+            recent_bases = (each for each in account.counted if number - each <= max_age)
+            self.amend(name, counted=(*recent_bases, base), updates_counted=account.updates_counted + 1)
+            self._out.log("update_counted", vehicle=name, base=base, round=number, head=closed.senders[key])
+        for key, sender in closed.senders.items():
+            delivered = self.account(sender).delivered
+            recent = {other: at for other, at in delivered.items() if number - at <= max_age}
+            self.amend(sender, delivered=recent | {key: number}, refusal="")
 
     def learning(self, revoked: tuple[str, ...], now_s: float) -> dict[str, Presence]:
         return {

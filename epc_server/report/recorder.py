@@ -14,7 +14,7 @@ from epc_server.report.links import LINKS
 from fleetlink.effects import Log
 from fleetlink.io.event_log import EventLog
 from fleetlink.messages import Report
-from fleetlink.wire import Stored, unpack
+from fleetlink.wire import Stored, stored_under, unpack
 
 LOOK_EVERY_S = 1.0
 HEARD_EVERY_S = 10.0  # for a car whose role stays the same
@@ -47,7 +47,7 @@ class Recorder:
         self._description: object = None
         self._counted: set[str] = set()
         self._refused: dict[str, str] = {}
-        self._reports = {name: self._stored_report(name) for name in self._enrolled()}
+        self._reports = {name: unpack(report, Report) for name, report in stored_under(store, "report/")}
         self._looked_at: dict[str, tuple[int, int]] = {}
         self._logged: dict[str, tuple[float, object]] = {}
         self._bytes: Counter[str] = Counter()
@@ -116,16 +116,13 @@ class Recorder:
     def _take_attendance(self, epc: Epc, number: int, round_s: float, now_s: float) -> None:
         self.look(epc, now_s)
         missed: defaultdict[str, list[str]] = defaultdict(list)
-        for name in sorted(self._enrolled() - self._counted - set(epc.line.policy.revoked)):
+        for name in sorted(epc.roster.enrolled - self._counted - set(epc.line.policy.revoked)):
             seen, refusal = epc.roster.present.get(name), self._refused.get(name, "")
             silent_s = now_s - seen.heard_at_s if seen else math.inf
             missed[why_missed(self._reports.get(name), refusal, number - 1, silent_s, round_s)].append(name)
         sent = {link: self._bytes[link] for link in LINKS}
         self._log.write("attendance", round=number, counted=sorted(self._counted), missed=missed, bytes=sent)
         self._counted, self._refused, self._bytes = set(), {}, Counter()
-
-    def _enrolled(self) -> set[str]:
-        return {key.removeprefix("card/") for key in self._store if key.startswith("card/")}
 
     def _stored_report(self, name: str) -> Report | None:
         stored = self._store.get(f"report/{name}")

@@ -102,7 +102,7 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
         entries = list(journal.entries())
     counted = [each for each in entries if each["event"] == "update_counted"]
     spoilt = sum(each["vehicle"] in bad or each["head"] in bad for each in counted)
-    accounts = world.epc.core.roster.accounts if world.epc.core else {}
+    accounts = {name: epc.roster.account(name) for name in world.cars} if (epc := world.epc.core) else {}
     return {
         "bad_cars": sorted(bad),
         "factor": factor,

@@ -73,7 +73,7 @@ def test_the_epc_refuses_a_lone_cars_spoilt_update_and_says_why(reason):
     spoil_updates(road, "c", lambda update, norms: (SPOILT[reason](update), norms))
     road.run_to_round(1)
     assert counted(road, 0) == ["a", "b"]
-    refusal = road["epc"].roster.accounts["c"].refusal
+    refusal = road["epc"].roster.account("c").refusal
     assert reason in refusal or "its base is not" in refusal or "do not match its parts" in refusal
     assert refusal in " ".join(waiting_for(road["c"], road.now_s))
 
@@ -211,9 +211,9 @@ def test_a_rollback_undoes_what_bad_cars_did():
 def test_a_refusal_is_forgotten_once_the_car_is_counted_as_a_member():
     road = cluster()
     cars.send_up(road, "c", cars.contribution(road, cars.receipt(road, "c", "c"), value=np.nan))
-    assert road["epc"].roster.accounts["c"].refusal
+    assert road["epc"].roster.account("c").refusal
     road.run_to_round(2)
-    assert not road["epc"].roster.accounts["c"].refusal
+    assert not road["epc"].roster.account("c").refusal
 
 
 def test_the_bench_measures_what_bad_cars_cost():

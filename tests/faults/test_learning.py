@@ -109,7 +109,7 @@ def test_two_units_with_one_identity_are_named_at_both_ends_and_count_once():
         road.stored["c"] = disks[turn % 2]
         road.start("c")
         road.run(4)
-    assert road["epc"].roster.accounts["c"].problem == TWIN_PROBLEM
+    assert road["epc"].roster.account("c").problem == TWIN_PROBLEM
     assert f"the operator: {TWIN_PROBLEM}" in waiting_for(road["c"], road.now_s)
     assert len(road.counted()) == len(set(road.counted()))
 

@@ -46,8 +46,8 @@ def send_before_storing(take):
 def book_nothing(count):
     def planted(self, closed, number, max_age):
         count(self, closed, number, max_age)
-        for account in self.accounts.values():
-            account.counted, account.delivered = (), {}
+        for name in self.enrolled:
+            self.amend(name, counted=(), delivered={})
 
     return planted
 

@@ -125,7 +125,7 @@ def test_members_use_no_cellular_link_for_updates_or_versions():
     by_radio = {line["node"] for line in road.events("version_adopted", round=3, via="v2v")}
     assert by_radio == {"b", "c", "e", "no-modem"}
     assert all(sender != "no-modem" for sender, _ in road.published)
-    assert road["epc"].roster.accounts["no-modem"].updates_counted == 3
+    assert road["epc"].roster.account("no-modem").updates_counted == 3
     assert len(road.hashes()) == 1
 
 

@@ -52,7 +52,7 @@ def test_the_tables_agree_with_the_epcs_own_books(road, tmp_path):
     run = analyse(road.log)
     write_report(run, tmp_path)
     cars = csv.DictReader((tmp_path / "cars.csv").read_text().splitlines())
-    books = {name: account.updates_counted for name, account in road["epc"].roster.accounts.items()}
+    books = {name: road["epc"].roster.account(name).updates_counted for name in road["epc"].roster.enrolled}
     assert {car["vehicle"]: int(car["updates_counted"]) for car in cars} == books
     rounds = list(csv.DictReader((tmp_path / "rounds.csv").read_text().splitlines()))
     assert rounds[-1]["encoder_sha256"] == road["epc"].line.version.sha256.hex()
