@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.util import find_spec
 from random import SystemRandom
 
 from agent.core.vehicle import Vehicle
@@ -36,6 +37,8 @@ class Daemon(Driver[Vehicle]):
     mqtt: Modem | None
 
     def __init__(self, unit: UnitFolder, settings: UnitSettings, store: StateStore) -> None:
+        if settings.privacy.epsilon and not find_spec("opacus"):
+            raise UserError("privacy.epsilon needs Opacus. Install vehicle-agent with its `privacy` extra.")
         self._unit = unit
         self._settings = settings
         self._identity = unit.identity()
@@ -60,6 +63,7 @@ class Daemon(Driver[Vehicle]):
             raise UserError(
                 f"{self.store.path} and {self._unit.keys} are of different fleets. Enrol the unit again."
             ) from None
+        car.learner.ledger.check_at_start(car.line.policy.model, car.line.layout)
         car.vib.watcher = self._recorder.on_hello
         return car
 
@@ -150,9 +154,8 @@ class Daemon(Driver[Vehicle]):
         )
         position = self._source.problem if self._settings.position.source != "off" else None
         faults = tuple(f"a remedy: {each}" for each in (*links, position, self._training.problem) if each)
-        return Conditions(
-            self._training.has_data, self._training.holds, spent + faults, self._link_bytes(), bool(spent)
-        )
+        tasks, holds = self._training.tasks, self._training.holds
+        return Conditions(bool(tasks), holds, spent + faults, self._link_bytes(), bool(spent), tasks)
 
     def _link_bytes(self) -> dict[str, int]:
         up, down = self.mqtt.bytes_up_and_down() if self.mqtt else (0, 0)

@@ -51,9 +51,26 @@ def describe(car: Vehicle, now_s: float) -> Status:
         "training": car.learner.busy,
         "updates_trained": car.learner.progress.updates_trained,
         "scores": to_builtins(car.learner.progress.scores),
+        "privacy": _privacy(car),
+        "rounds_cut_off": car.drift.rounds,
         "bytes": car.conditions.link_bytes,
         "cellular_today": None,
         "dropped": dict(car.drops.totals),
+    }
+
+
+def _privacy(car: Vehicle) -> dict[str, Any] | None:
+    ledger = car.learner.ledger
+    spent, settings = ledger.spent, ledger.settings
+    if settings is None and not spent.charges:
+        return None
+    return {
+        "epsilon": spent.epsilon,
+        "delta": spent.delta or (settings and settings.delta),
+        "budget": settings and settings.epsilon,
+        "rounds": spent.rounds,
+        "used_up": ledger.is_used_up,
+        "unprotected_rounds": car.learner.progress.unprotected_rounds,
     }
 
 

@@ -28,7 +28,8 @@ class Training:
         self._revision: int | None = None
         self._problem: str | None = None
         self.trainer = Trainer(unit, settings.trainer)
-        self.has_data = False
+        self.tasks: frozenset[str] = frozenset()
+        """Those with samples to train on."""
         self.holds = self._holds(time.monotonic())
         self._look_at_samples()
 
@@ -79,7 +80,9 @@ class Training:
                 self._unapplied = None
             counts = self._samples.counts()
         except (UserError, OSError) as error:
-            self.has_data, self._problem = False, str(error)
+            self.tasks, self._problem = frozenset(), str(error)
             return
-        self.has_data = any(splits["train"] for task, splits in counts.items() if task in self._model.tasks)
+        self.tasks = frozenset(
+            task for task, splits in counts.items() if splits["train"] and task in self._model.tasks
+        )
         self._revision, self._problem = revision, None

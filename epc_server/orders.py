@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from epc_server.aggregation import try_out
 from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
 from epc_server.fleet import Fleet
 from fleetlink.errors import UserError
@@ -78,5 +79,6 @@ class Orders:
     def _read_files(self) -> None:
         model = self._fleet.model()
         trial = unpack(self._store[TRIAL], TrialOrder) if TRIAL in self._store else TrialOrder(model.seed, ())
-        self.settings = self._fleet.settings((*trial.overrides, *self._overrides))
-        self._model = replace(model, seed=trial.seed)
+        settings = self._fleet.settings((*trial.overrides, *self._overrides))
+        try_out(settings.aggregation)
+        self.settings, self._model = settings, replace(model, seed=trial.seed)

@@ -58,6 +58,6 @@ def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) 
                 name: {0: f"{name}_batch" if len(inputs) > 1 else "batch"} for name in [*inputs, *outputs]
             },
         )
-    graph = ModelProto.FromString(file.getvalue())
+    graph: ModelProto = ModelProto.FromString(file.getvalue())
     del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them
     return graph

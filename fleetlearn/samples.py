@@ -32,6 +32,22 @@ class ArraySamples:
         return self.x[indices]
 
 
+class Joined:
+    """Two sets of samples as one."""
+
+    def __init__(self, first: Samples, second: Samples) -> None:
+        self._first, self._second = first, second
+        self.y = np.concatenate([first.y, second.y])
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, indices: NDArray[np.int64], /) -> Array:
+        later = indices >= len(self._first)
+        rows = [self._first.take(indices[~later]), self._second.take(indices[later] - len(self._first))]
+        return np.concatenate(rows)[np.argsort(np.argsort(later, kind="stable"))]
+
+
 def spread(samples: Samples, most: int) -> ArraySamples:
     """At most `most` samples, evenly from first to last."""
     count = min(most, len(samples))

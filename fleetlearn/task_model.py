@@ -66,12 +66,15 @@ class TaskModel(nn.Module):
         inputs: Tensor = self.stem(self._as_floats(x))
         return inputs
 
+    def training_input(self, x: Tensor) -> Tensor:
+        task, floats = self.spec, self._as_floats(x)
+        inputs: Tensor = self.stem(
+            warp(floats) if task.augment and task.classes and task.input == "image" else floats
+        )
+        return inputs
+
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        task = self.spec
-        floats = self._as_floats(x)
-        if task.augment and task.classes and task.input == "image":
-            floats = warp(floats)
-        inputs = self.stem(floats)
+        task, inputs = self.spec, self.training_input(x)
         features = self.encoder(inputs)
         output = self.decoder(features)
         if task.classes:

@@ -16,7 +16,7 @@ from fleetlink.training import Training, TrainJob, TrainResult
 
 # Far beyond any healthy weight, and small enough that products of a few stay finite in float32.
 _LARGEST_WEIGHT = 1e6
-_DIVERGED = "training diverged. Lower training.learning_rate, or look for extreme values in the samples"
+DIVERGED = "training diverged. Lower training.learning_rate, or look for extreme values in the samples"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ def train_round(
 
     Tasks in `holdout` get a score. `keep_going` is asked between steps.
     """
+    assert job.privacy is None, "a private job goes to private_round"
     network = network_for(job.model, device)
     if network.layout != job.layout:
         return TrainResult(problem="the encoder installed on this unit is not the fleet's"), local
@@ -63,8 +64,8 @@ def train_round(
         finite = run_steps(network, samples, job.training, optimisers.values(), seed, keep_going)
         parts = network.encoder(network.trained_by(list(samples)))
         states |= {name: replace(states[name], weights=read(network.tasks[name].local)) for name in samples}
-        if not (finite and _healthy(network, parts, [states[name] for name in samples])):
-            return TrainResult(problem=_DIVERGED), local
+        if not (finite and is_healthy(network, parts, [states[name] for name in samples])):
+            return TrainResult(problem=DIVERGED), local
 
     result, local = TrainResult(parts), LocalState(job.trial, states)
     for name, data in (holdout or {}).items():
@@ -135,7 +136,7 @@ def try_training(network: Network, name: str) -> None:
         task.loss(task.example(), network.tensor(targets))
 
 
-def _healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:
+def is_healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:
     weights = [values for name, values in parts.items() if network.layout.parts[name].kind == "weights"]
     arrays = [*parts.values(), *(values for state in states for values in state.weights.values())]
     bounded = all(np.abs(values).max() < _LARGEST_WEIGHT for values in weights)

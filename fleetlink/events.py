@@ -70,6 +70,8 @@ class Conditions:
     """`cellular_up`, `cellular_down` and `v2v`, so far."""
     budget_spent: bool = False
     """The day's cellular budget is, so the car acts like one without a modem."""
+    tasks: frozenset[str] | None = None
+    """Those that the car has data for. None is all."""
 
 
 Event = Tick | Heard | Moved | Connected | Disconnected | Delivered | Trained | Computed | Conditions

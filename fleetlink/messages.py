@@ -8,6 +8,7 @@ from fleetlink.codec import Coded
 from fleetlink.group_key import Epoch, GroupKey
 from fleetlink.identity import SealedKey, Signed
 from fleetlink.training import Score
+from fleetlink.turns import Turn
 from fleetlink.wire import Bytes32, Id, Magnitude, Message, Name, Number, Text
 
 MAX_MEMBERS = 16  # their names fit in one HELLO
@@ -39,6 +40,8 @@ class Version(Message, frozen=True):
     """The serial of the oldest policy under which it may be trained."""
     clip: Norms
     """The longest update to it that counts in full, by part."""
+    turn: Turn | None = None
+    """The cars that are to train it. None is all."""
 
 
 class Receipt(Message, frozen=True):
@@ -143,9 +146,20 @@ class AnswerParcel(Message, frozen=True, tag=6):
     answer: Signed
 
 
+class DriftParcel(Message, frozen=True, tag=7):
+    """What was learnt without the EPC: a member's, for its head, or their mean, for the members."""
+
+    base: Bytes32
+    """The hash of the signed version that it adds to."""
+    rounds: Number
+    parts: Coded
+    answers: Annotated[tuple[Id, ...], Meta(max_length=MAX_MEMBERS)] = ()
+    """In a mean: the members' parcels that are in it."""
+
+
 FromEpc = Release | PolicyParcel | AnswerParcel
 ToEpc = ContributionParcel | ReportParcel
-FromNeighbour = Release | PolicyParcel | UpdateParcel | ReportParcel
+FromNeighbour = Release | PolicyParcel | UpdateParcel | ReportParcel | DriftParcel
 
 # V2V messages, one to a frame
 
@@ -170,6 +184,12 @@ class Hello(Message, frozen=True, tag=1):
     """Random for each join, so that a replayed HELLO accepts nobody."""
     members: Annotated[dict[Name, Number], Meta(max_length=MAX_MEMBERS)] = {}  # noqa: RUF012
     """A head's members, with their tokens."""
+    cut_off: bool = False
+    """It learns in clusters without the EPC, and cannot reach it. For a head, nor can any member."""
+    tasks: Number = 0
+    """With `clustering.by_tasks`, a bit for each task that it has data for."""
+    cluster_tasks: Number = 0
+    """The same for a head with all its members, while one of them could give up its seat."""
 
 
 class Chunk(Message, frozen=True, tag=2):
@@ -179,6 +199,8 @@ class Chunk(Message, frozen=True, tag=2):
     data: bytes
     round: Number | None = None
     """Set for a release, so that cars which hold it need not collect it."""
+    for_members: bool = False
+    """A broadcast that only the sender's members collect."""
 
 
 class Missing(Message, frozen=True, tag=3):

@@ -86,6 +86,12 @@ class TaskSpec(Section, frozen=True):
                 f"gnss_speed makes a regression with one output, on a signal of [{SPEED_WINDOW_S}]"
             )
 
+    @property
+    def trains_only_the_encoder(self) -> bool:
+        """Nothing between its samples and its loss is the car's own, except the class counts."""
+        anchors = bool(self.classes) and self.decoder in (None, "anchors")
+        return anchors and not (self.stem or self.loss or self.reconstruct)
+
 
 class ModelSpec(Section, frozen=True):
     name: str

@@ -1,5 +1,7 @@
 """The settings that hold for the whole fleet, and the signed policy that carries them to the cars."""
 
+import math
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -9,6 +11,17 @@ from fleetlink.model_spec import ModelSpec
 from fleetlink.settings import Count, NotNegative, Positive, Section, Share
 from fleetlink.training import Training
 
+_BUILT_IN = {
+    "rule": ("mean", "paper", "median", "trimmed_mean"),
+    "optimizer": ("fedavg", "momentum", "fedadam"),
+}
+_USERS_CLASS = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def freshness(age: int) -> float:
+    """FedBuff's weight for an update that is `age` versions late (Nguyen et al., 2022)."""
+    return 1 / math.sqrt(1 + age)
+
 
 class Rounds(Section, frozen=True):
     deadline_s: Positive = 60.0
@@ -17,6 +30,8 @@ class Rounds(Section, frozen=True):
     """No round is shorter than this."""
     min_vehicles: Count = 2
     """No version is made from fewer cars."""
+    max_vehicles: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """Each version invites this many of the learning cars, in turns. 0 invites all."""
     quorum: Share = 0.8
     """The share of the learning cars lately heard that closes a round early."""
     head_wait_s: Positive = 10.0
@@ -28,13 +43,22 @@ class Rounds(Section, frozen=True):
     stop_at_convergence: bool = False
     """Stop when every task's reported accuracy has changed by less than 0.005 three rounds in a row."""
 
+    def __post_init__(self) -> None:
+        if 0 < self.max_vehicles < self.min_vehicles:
+            raise ValueError(
+                f"max_vehicles = {self.max_vehicles} is below min_vehicles = {self.min_vehicles}, "
+                "so no round could close"
+            )
+
 
 class Aggregation(Section, frozen=True):
-    rule: Literal["mean", "paper", "median", "trimmed_mean"] = "mean"
+    rule: str = "mean"
     """`mean` weighs every car the same. `paper` is the plain mean of clusters, with no clipping.
-    `median` and `trimmed_mean` work on the senders' means, for up to 200 senders a round."""
-    optimizer: Literal["fedavg", "momentum", "fedadam"] | None = None
-    """`fedavg`, `momentum` or `fedadam`. Unset, it is `momentum`, or `fedavg` under the rule `paper`."""
+    `median` and `trimmed_mean` work on the senders' means, for up to 200 senders a round.
+    `package.file:Class` is your own."""
+    optimizer: str | None = None
+    """`fedavg`, `momentum`, `fedadam`, or your own as `package.file:Class`.
+    Unset, it is `momentum`, or `fedavg` under the rule `paper`."""
     momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.7
     """The `momentum` optimiser's β."""
     server_rate: Positive | None = None
@@ -44,17 +68,52 @@ class Aggregation(Section, frozen=True):
     trim: Annotated[float, msgspec.Meta(ge=0, lt=0.5)] = 0.2
     """The share of senders that `trimmed_mean` drops at each end."""
 
+    def __post_init__(self) -> None:
+        for key, names in _BUILT_IN.items():
+            if (written := getattr(self, key)) is None:
+                continue
+            name = written.strip() if ":" in written else written.strip().lower().replace("-", "_")
+            if name not in names and not _USERS_CLASS.fullmatch(name):
+                raise ValueError(
+                    f"{key} = {written!r} is not one of {', '.join(names)}, or package.file:Class"
+                )
+            msgspec.structs.force_setattr(self, key, name)
+
+    @property
+    def optimizer_name(self) -> str:
+        return self.optimizer or ("fedavg" if self.rule == "paper" else "momentum")
+
+
+class NoCoverage(Section, frozen=True):
+    mode: Literal["wait", "alone", "cluster"] = "wait"
+    """What cars do while they cannot reach the EPC: `wait`, train `alone`, or learn in their `cluster`."""
+    round_s: Positive = 15.0
+    """The time from one round without the EPC to the next, and before the first."""
+    max_rounds: Count = 100
+    """They stop after this many rounds on one version, so that a car in a garage does not train for ever."""
+
 
 class FleetSettings(Section, frozen=True):
     rounds: Rounds = Rounds()
     aggregation: Aggregation = Aggregation()
     training: Training = Training()
+    no_coverage: NoCoverage = NoCoverage()
     codec: Codec = "compact"
     """`compact` quantises updates and versions to under a bit a value; `float32` sends them exactly."""
     topology: Literal["clusters", "flat"] = "clusters"
     """`clusters`, or `flat`, which turns V2V off: every car talks to the EPC itself."""
     share_positions: bool = False
     """Whether cars tell the EPC where they are."""
+
+    def __post_init__(self) -> None:
+        mode, aggregation = self.no_coverage.mode, self.aggregation
+        if mode == "cluster" and self.topology == "flat":
+            raise ValueError("no_coverage.mode = cluster needs clusters, but topology is flat")
+        if mode != "wait" and (aggregation.rule == "paper" or not aggregation.clip_ratio):
+            raise ValueError(
+                f"no_coverage.mode = {mode} needs updates to be clipped, or a returning car's many rounds "
+                "would swamp the others' one. Use a rule other than paper, and aggregation.clip_ratio above 0"
+            )
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):

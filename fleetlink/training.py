@@ -1,12 +1,17 @@
 """What a car's core asks of its trainer, and what comes back. Decoders and samples are in neither."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
 
 from fleetlink.layout import Layout, Parts
 from fleetlink.model_spec import ModelSpec
+from fleetlink.privacy import Privacy, Spent
 from fleetlink.settings import Count, NotNegative, Positive, Section, Share
+
+Entropy = Callable[[int], bytes]
+"""Gives that many random bytes."""
 
 
 class Training(Section, frozen=True):
@@ -60,6 +65,10 @@ class TrainJob:
     encoder: Parts
     learn: bool = True
     """False only publishes models for this version."""
+    rounds_cut_off: int = 0
+    """Above 0, this is that round without the EPC, and `encoder` is the car's own."""
+    privacy: Privacy | None = None
+    spent: Spent = field(default_factory=Spent)
 
 
 @dataclass(frozen=True)
@@ -69,3 +78,5 @@ class TrainResult:
     scores: dict[str, Score] = field(default_factory=dict)
     problem: str | None = None
     """Why this job failed, such as divergence or a crash. The core tries again later."""
+    spent: Spent | None = None
+    """After a private job, all that the unit has spent."""

@@ -42,6 +42,7 @@ class _Outgoing:
     count: int
     due: dict[int, None]
     asked_at_s: float
+    for_members: bool
 
 
 class Outbox:
@@ -57,7 +58,9 @@ class Outbox:
     def sending(self, parcel_id: bytes) -> bool:
         return parcel_id in self._transfers and bool(self._transfers[parcel_id].due)
 
-    def offer(self, parcel: bytes, to: str | None, now_s: float, round: int | None = None) -> None:
+    def offer(
+        self, parcel: bytes, to: str | None, now_s: float, round: int | None = None, for_members: bool = False
+    ) -> None:
         """Offering again sends only the last chunk, which makes the receiver ask for the rest."""
         parcel_id = content_id(parcel)
         known = self._transfers.get(parcel_id)
@@ -68,7 +71,9 @@ class Outbox:
         if len(self._transfers) >= MAX_OUTGOING:
             self.cancel(min(self._transfers, key=lambda key: self._transfers[key].asked_at_s))
         count = _chunk_count(len(parcel), V2V_CHUNK_BYTES)
-        self._transfers[parcel_id] = _Outgoing(parcel, to, round, count, dict.fromkeys(range(count)), now_s)
+        self._transfers[parcel_id] = _Outgoing(
+            parcel, to, round, count, dict.fromkeys(range(count)), now_s, for_members
+        )
 
     def repair(self, sender: str, missing: Missing, now_s: float) -> None:
         transfer = self._transfers.get(missing.parcel)
@@ -92,7 +97,9 @@ class Outbox:
         index = next(iter(transfer.due))
         del transfer.due[index]
         data = transfer.parcel[index * V2V_CHUNK_BYTES : (index + 1) * V2V_CHUNK_BYTES]
-        return transfer.to, Chunk(parcel_id, index, transfer.count, data, transfer.round)
+        return transfer.to, Chunk(
+            parcel_id, index, transfer.count, data, transfer.round, transfer.for_members
+        )
 
 
 @dataclass

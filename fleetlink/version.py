@@ -14,10 +14,14 @@ DELTAS_PER_CHECKPOINT = 16  # a whole encoder is written this seldom, to spare S
 
 
 def apply_delta(encoder: Parts, changes: Coded, layout: Layout) -> Parts:
+    return with_changes(encoder, decode_parts(changes, layout), layout)
+
+
+def with_changes(encoder: Parts, changes: Parts, layout: Layout) -> Parts:
     """Weights travel as differences, running statistics as plain values."""
     changed = {
         name: values if layout.parts[name].kind == "statistics" else encoder[name] + values
-        for name, values in decode_parts(changes, layout).items()
+        for name, values in changes.items()
     }
     return encoder | changed
 

@@ -31,6 +31,20 @@ def command(unit: UnitFolder, as_json: bool) -> None:
             f"{status['updates_trained']} trained" + (", training now" if status["training"] else ""),
         ),
     ]
+    if status["rounds_cut_off"]:
+        rows.append(
+            ("no coverage", f"{status['rounds_cut_off']} rounds learnt without the EPC, not sent yet")
+        )
+    if privacy := status["privacy"]:
+        budget = f" of {privacy['budget']:g}" if privacy["budget"] else ""
+        spent = (
+            f"ε {privacy['epsilon']:.2f}{budget} spent in {privacy['rounds']} rounds, δ {privacy['delta']:g}"
+        )
+        rows.append(("privacy", spent))
+        if privacy["unprotected_rounds"]:
+            rows.append(
+                ("", f"it does not cover {privacy['unprotected_rounds']} rounds trained without privacy")
+            )
     if position := status["position"]:
         rows.append(("position", f"{position['lat']:.5f}, {position['lon']:.5f}"))
     if nearby := status["neighbours"]:

@@ -11,11 +11,12 @@ import math
 from dataclasses import dataclass
 from random import Random
 
+from agent.core.seats import choose_members, tasks_if_a_seat_is_spare
 from agent.core.settings import Clustering
 from agent.core.vib import Neighbour, Vib
 from fleetlink.effects import Effects
 from fleetlink.geo import distance_m
-from fleetlink.messages import Role
+from fleetlink.messages import Hello, Role
 
 MAX_BACKOFF_S = 30.0
 
@@ -54,6 +55,10 @@ class Election:
         self.members: dict[str, int] = {}
         self.score: float | None = None
         self.candidate = False
+        self.tasks = 0
+        self.cluster_tasks = 0
+        self.transfers_s = 0.0
+        """How long a link to a new head should last. 0 takes any."""
         self._online = False
         self._since_s: dict[str, float] = {}
         self._shunned_until_s: dict[str, float] = {}
@@ -100,14 +105,12 @@ class Election:
 
     def _lead(self, now_s: float) -> None:
         asking = {
-            name: each.hello.token
-            for name, each in self._vib.neighbours.items()
-            if each.hello.head == self._name
+            name: each.hello for name, each in self._vib.neighbours.items() if each.hello.head == self._name
         }
-        seats = sorted(asking, key=lambda name: (name not in self.members, name))[
-            : self._settings.max_members
-        ]
-        self.members = {name: asking[name] for name in seats}
+        tasks = {name: hello.tasks if self._settings.by_tasks else 0 for name, hello in asking.items()}
+        seats = choose_members(self.tasks, tasks, self.members, self._settings.max_members)
+        self.members = {name: asking[name].token for name in seats}
+        self.cluster_tasks = tasks_if_a_seat_is_spare(self.tasks, {name: tasks[name] for name in seats})
         if self.members:
             self._backoff_s = self._settings.settle_s
         if self._lasted("empty", not self.members, now_s):
@@ -156,17 +159,34 @@ class Election:
             self._become("CH", "elected")
 
     def _is_peer(self, other: Neighbour) -> bool:
-        return other.hello.role == "SE" and other.hello.head is None and self._suits(other)
+        return (
+            other.hello.role == "SE"
+            and other.hello.head is None
+            and self._suits(other)
+            and (not self._online or self._outlasts(other))
+        )
 
     def _open_heads(self, now_s: float) -> list[Neighbour]:
         return [
             each
             for each in self._vib.neighbours.values()
             if each.hello.role == "CH"
-            and (len(each.hello.members) < self._settings.max_members or self._name in each.hello.members)
+            and self._has_a_seat(each.hello)
+            and (not self._online or self._outlasts(each))  # with a modem, no head is better than a brief one
             and self._shunned_until_s.get(each.name, now_s) <= now_s
             and self._suits(each)
         ]
+
+    def _has_a_seat(self, head: Hello) -> bool:
+        brings_a_task = head.cluster_tasks and self.tasks & ~head.cluster_tasks
+        return (
+            len(head.members) < self._settings.max_members
+            or self._name in head.members
+            or bool(brings_a_task)
+        )
+
+    def _outlasts(self, other: Neighbour) -> bool:
+        return not self.transfers_s or self._vib.stays_for(other, self.transfers_s)
 
     def _suits(self, other: Neighbour) -> bool:
         return (
@@ -177,7 +197,9 @@ class Election:
         )
 
     def _instability(self, head: Neighbour) -> tuple[bool, int, float, str]:
-        return _rank(head.hello.online, 0, self._vib.relative_speed_mps(head), head.name)
+        return _rank(
+            head.hello.online, int(self._outlasts(head)), self._vib.relative_speed_mps(head), head.name
+        )
 
     def _lasted(self, condition: str, holds: bool, now_s: float, at_once: bool = False) -> bool:
         """Whether a condition has held without a break for `settle_s`."""
@@ -188,5 +210,6 @@ class Election:
 
     def _become(self, role: Role, reason: str) -> None:
         self.role, self.members, self.candidate, self._since_s = role, {}, False, {}
+        self.cluster_tasks = 0
         self.asked = self.asked if role == "CM" else None
         self._out.log("role", role=role, head=self.head, reason=reason)

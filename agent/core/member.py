@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from agent.core.radio import Radio
+from agent.core.settings import VehicleSettings
 from agent.core.vib import Vib
 from ch_daemon.collect import Collector
 from fleetlink.effects import Effects
@@ -58,7 +59,7 @@ class Member:
         vib: Vib,
         radio: Radio,
         collector: Collector,
-        patience_s: float,
+        settings: VehicleSettings,
         out: Effects,
     ) -> None:
         self._identity = identity
@@ -66,7 +67,8 @@ class Member:
         self._vib = vib
         self._radio = radio
         self._collector = collector
-        self._patience_s = patience_s
+        self._patience_s = settings.v2v.patience_s
+        self._by_link_life = settings.clustering.by_link_life
         self._out = out
         self._updates: dict[bytes, _Update] = {}
         for key, value in stored_under(stored, "update/"):
@@ -127,12 +129,13 @@ class Member:
 
     def _head_will_do(self, head: str | None, update: _Update, now_s: float) -> bool:
         neighbour = self._vib.neighbours.get(head or "")
+        transfer_s = self._radio.pace.seconds_for(len(update.parcel))
         return (
             neighbour is not None
             and neighbour.hello.online
             and not update.rejected_by(head, now_s)
-            and max(now_s - update.offered_at_s, self._radio.pace.seconds_for(len(update.parcel)))
-            < self._patience_s
+            and max(now_s - update.offered_at_s, transfer_s) < self._patience_s
+            and (not self._by_link_life or self._vib.stays_for(neighbour, transfer_s + RETRY_S))
         )
 
     def _offer(self, update_id: bytes, head: str | None, now_s: float) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from agent.core.election import Election
 from agent.core.member import Member
+from agent.core.mixing import Mixing
 from agent.core.radio import Radio
 from agent.core.uplink import MIN_REPORT_GAP_S
 from agent.core.versions import Versions
@@ -20,6 +21,7 @@ from fleetlink.messages import (
     Chunk,
     Commit,
     Confirm,
+    DriftParcel,
     FromNeighbour,
     Hello,
     Missing,
@@ -49,6 +51,7 @@ class Neighbours:
     versions: Versions
     member: Member
     collector: Collector
+    mixing: Mixing
     out: Effects
     _wanted_at_s: float = -math.inf
     _want: Want | None = None
@@ -118,6 +121,8 @@ class Neighbours:
     def _on_chunk(self, sender: str, chunk: Chunk, now_s: float) -> bool:
         if chunk.round is not None and chunk.round <= self.line.version.number:
             return False
+        if (chunk.for_members and sender != self.election.head) or self.mixing.has(chunk.parcel):
+            return False
         if self.collector.knows(sender, chunk.parcel):
             return True
         whole = self.radio.inbox.add(sender, chunk, now_s)
@@ -128,6 +133,8 @@ class Neighbours:
             self.versions.on_release(parcel, "v2v", now_s)
         elif isinstance(parcel, PolicyParcel):
             self.versions.on_policy(parcel.policy)
+        elif isinstance(parcel, DriftParcel):
+            self.mixing.on_parcel(sender, chunk.parcel, parcel, now_s)
         elif sender not in self.election.members:
             raise Refused("not from a member")
         elif isinstance(parcel, UpdateParcel):

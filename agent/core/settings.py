@@ -7,6 +7,7 @@ import msgspec
 
 from fleetlink.address import BrokerAddress
 from fleetlink.messages import MAX_MEMBERS
+from fleetlink.privacy import Privacy
 from fleetlink.settings import Positive, Section
 
 _UDP_LINK = re.compile(r"udp://([^\s/:]{1,15}):(\d{1,5})/?", re.IGNORECASE)
@@ -59,6 +60,10 @@ class Clustering(Section, frozen=True):
     """The most members that a head takes."""
     hysteresis: bool = True
     """Ask more of a link to join over it than to stay, so that roles do not flap."""
+    by_link_life: bool = False
+    """Prefer a head that will stay in range for a round's transfers, and use the modem if it will not."""
+    by_tasks: bool = False
+    """A full head gives a spare seat to a car with a task that its cluster lacks. HELLOs then name tasks."""
 
     def __post_init__(self) -> None:
         if self.timeout_s < 2 * self.hello_interval_s:
@@ -72,7 +77,13 @@ class VehicleSettings(Section, frozen=True):
     v2v: V2V = V2V()
     uplink: Uplink = Uplink()
     clustering: Clustering = Clustering()
+    privacy: Privacy = Privacy()
 
     def __post_init__(self) -> None:
         if not self.uplink.enabled and self.v2v.kind == "off":
             raise ValueError("with uplink.enabled = false and v2v.link = off the car can reach nobody")
+        if self.privacy.epsilon and self.clustering.by_tasks:
+            raise ValueError(
+                "clustering.by_tasks tells every neighbour which tasks this car has samples of, "
+                "which privacy.epsilon does not cover. Turn one of them off"
+            )

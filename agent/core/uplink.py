@@ -15,6 +15,7 @@ from fleetlink.version import Line
 from fleetlink.wire import content_id, unpack_one_of
 
 HEARTBEAT_S = 30.0
+ANSWER_WITHIN_S = 10.0
 MIN_REPORT_GAP_S = 1.0
 FETCH_GAP_S = 10.0
 
@@ -47,6 +48,10 @@ class Uplink:
         self._report_at_s = -math.inf
         self._reported_at_s = -math.inf
         self._fetched: tuple[int, float] = (-1, -math.inf)
+
+    def is_ignored(self, now_s: float) -> bool:
+        """Whether the broker is there, but the EPC does not answer."""
+        return self.online and now_s - self.unanswered_since_s > ANSWER_WITHIN_S
 
     def on_connected(self) -> None:
         self.online, self._following, self.answered_at_s = True, False, None

@@ -4,11 +4,16 @@ import math
 from collections import Counter
 from random import Random
 
+from agent.core.cut_off import CutOff
+from agent.core.drift import Drift
 from agent.core.election import Election
 from agent.core.learner import Learner
 from agent.core.member import Member
+from agent.core.mixing import Mixing
 from agent.core.neighbours import Neighbours
+from agent.core.privacy import Ledger
 from agent.core.radio import GROUP_KEY, Radio
+from agent.core.seats import task_bits
 from agent.core.settings import VehicleSettings
 from agent.core.uplink import Uplink
 from agent.core.versions import Versions
@@ -72,11 +77,24 @@ class Vehicle:
         self.versions = Versions(line, identity.credentials.epc_key, out)
         self.head = Head(identity, stored, line, radio.send, out)
         collector = self.head.collector
-        self.member = Member(identity, stored, line, vib, radio, collector, settings.v2v.patience_s, out)
-        self.learner = Learner(stored, line, self.member.add, out)
+        self.member = Member(identity, stored, line, vib, radio, collector, settings, out)
+        self.drift = drift = Drift(stored, line, out)
+        self.cut_off = CutOff(line, vib, self.election)
+        self._mixing = Mixing(line, drift, self.election, radio, settings.v2v.patience_s, out)
+        ledger = Ledger(settings.privacy, stored, out)
+        self.learner = Learner(self.name, stored, line, ledger, drift, self.cut_off, self.member.add, out)
         self.uplink = Uplink(identity, line, self.versions, self.head.forwarder, radio, out)
         self._neighbours = Neighbours(
-            self.name, line, vib, radio, self.election, self.versions, self.member, collector, out
+            self.name,
+            line,
+            vib,
+            radio,
+            self.election,
+            self.versions,
+            self.member,
+            collector,
+            self._mixing,
+            out,
         )
         self.drops = Drops(out)
         self.conditions = Conditions()
@@ -152,13 +170,23 @@ class Vehicle:
         # The jitter keeps neighbours' HELLOs from colliding again and again.
         self._tick_at_s = now_s + self.settings.clustering.hello_interval_s * self._random.uniform(0.9, 1.1)
         self.vib.expire(now_s)
+        self._brief_the_election()
         self.election.step(self.uplink.online, now_s)
         self._neighbours.tick(self.uplink.online, now_s)
         if (position := self._position()) is not None:
             self.radio.hello(self._hello(position))
 
+    def _brief_the_election(self) -> None:
+        clustering = self.settings.clustering
+        if clustering.by_tasks:
+            self.election.tasks = task_bits(self.line.policy.model, self.conditions.tasks)
+        if clustering.by_link_life:  # a join, then a version down and an update up
+            self.election.transfers_s = clustering.settle_s + 2 * self._transfer_s()
+
     def _advance(self, now_s: float) -> None:
         election, uplink = self.election, self.uplink
+        self.cut_off.step(uplink.online and not uplink.is_ignored(now_s), now_s)
+        self._mixing.step(self.cut_off.active, self._is_learning(), now_s)
         head = self.vib.neighbours.get(election.head or "")
         served_by_head = head is not None and head.hello.online and self._fits_v2v()
         uplink.follow_versions(not served_by_head)
@@ -177,15 +205,18 @@ class Vehicle:
             self.head.forwarder.send_due()
         self._report_if_due(now_s)
 
+    def _transfer_s(self) -> float:
+        """For a version like the last to cross V2V."""
+        return self.radio.pace.seconds_for(len(self.line.newest_delta or b""))
+
     def _fits_v2v(self) -> bool:
-        """Whether a version like the last would cross V2V in time."""
-        return self.radio.pace.seconds_for(len(self.line.newest_delta or b"")) < self.settings.v2v.patience_s
+        return self._transfer_s() < self.settings.v2v.patience_s
 
     def _is_learning(self) -> bool:
         return self.learner.can_learn(self.conditions) and not self.conditions.holds
 
     def _owes_update(self) -> bool:
-        return self.member.has_unsent or (self._is_learning() and not self.learner.has_trained)
+        return self.member.has_unsent or (self._is_learning() and self.learner.is_due)
 
     def _owing(self) -> dict[str, int]:
         if self.election.role != "CH":
@@ -221,6 +252,9 @@ class Vehicle:
             head=election.asked,
             token=election.token,
             members=election.members,
+            cut_off=self.cut_off.says_so,
+            tasks=election.tasks,
+            cluster_tasks=election.cluster_tasks,
         )
 
     def _report_if_due(self, now_s: float) -> None:
@@ -259,10 +293,10 @@ class Vehicle:
             learning=self._is_learning(),
             spent=self.learner.has_trained and not self.member.has_unsent,
             updates_trained=progress.updates_trained,
-            scores=progress.scores,
+            scores={} if self.learner.ledger.settings else progress.scores,
             scored_round=max(progress.served_round, 0),
             link_bytes=self.conditions.link_bytes,
-            waiting_for=tuple(reason[:300] for reason in waiting_for(self, now_s)[:16]),
+            waiting_for=tuple(reason[:300] for reason in waiting_for(self, now_s, for_the_epc=True)[:16]),
             pending=self.head.forwarder.sent,
             fetch=self.uplink.fetching,
             position=self._position() if line.policy.settings.share_positions else None,

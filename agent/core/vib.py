@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from agent.core.link_life import link_life_s
 from fleetlink.geo import Fix, distance_m, heading_gap_deg, relative_speed_mps
 from fleetlink.messages import Hello
 
@@ -60,6 +61,9 @@ class Vib:
         if gap_deg is None or gap_deg <= within_deg:
             return True
         return (self.fix.speed_mps or 0) < STANDSTILL_MPS and (other.fix.speed_mps or 0) < STANDSTILL_MPS
+
+    def stays_for(self, other: Neighbour, seconds: float) -> bool:
+        return self.fix is None or link_life_s(self.fix, other.fix, self.range_m) >= seconds
 
     def relative_speed_mps(self, other: Neighbour) -> float | None:
         return None if self.fix is None else relative_speed_mps(self.fix, other.fix)

@@ -18,7 +18,8 @@ from agent.trainer.snapshots import open_samples
 from fleetlearn.network import network_for
 from fleetlearn.pace import Pace, choose_device
 from fleetlearn.process import prepare_for_training
-from fleetlearn.train import served_encoder, train_round
+from fleetlearn.samples import Joined, Samples
+from fleetlearn.train import LocalState, served_encoder, train_round
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.training import TrainJob, TrainResult
@@ -49,24 +50,37 @@ class Worker:
     def _train_and_publish(self, job: TrainJob) -> TrainResult:
         network = network_for(job.model, self.device)
         with ExitStack() as stack:
-            result, local = train_round(
-                job,
-                load_decoders(self._unit)[0],
-                open_samples(self._unit, job.model, "train", stack),
-                secrets.randbits(63),
-                device=self.device,
-                keep_going=Pace(job.training.budget_s, self._duty).keep_going,
-            )
+            samples = open_samples(self._unit, job.model, "train", stack)
+            holdout = open_samples(self._unit, job.model, "holdout", stack)
+            result, local = self._train(job, samples, holdout)
             if result.problem:
                 return result
             save_decoders(self._unit, local, job.training)
-            holdout = open_samples(self._unit, job.model, "holdout", stack)
             for task in job.model.tasks:
                 network.load_encoder(served_encoder(job, result, local.of(task)))
                 network.load_task(task, local.of(task))
                 if score := self._publisher.offer(network, task, job, holdout.get(task)):
                     result.scores[task] = score
         return result
+
+    def _train(
+        self, job: TrainJob, samples: dict[str, Samples], holdout: dict[str, Samples]
+    ) -> tuple[TrainResult, LocalState]:
+        local, seed = load_decoders(self._unit)[0], secrets.randbits(63)
+        keep_going = Pace(job.training.budget_s, self._duty).keep_going
+        if job.privacy is None:
+            return train_round(job, local, samples, seed, device=self.device, keep_going=keep_going)
+        from fleetlearn.private_round import private_round  # Opacus is large, and optional
+
+        # One frame can decide whether a whole group is held out. It would then count for all of them.
+        whole = {
+            task: Joined(data, holdout[task])
+            for task, data in samples.items()
+            if task in holdout and job.model.tasks[task].trains_only_the_encoder
+        }
+        return private_round(
+            job, local, samples | whole, seed, os.urandom, device=self.device, keep_going=keep_going
+        )
 
 
 def main(home: str, settings: str) -> None:

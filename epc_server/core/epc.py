@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Set
 from sys import intern
 
 from msgspec import to_builtins
@@ -32,6 +33,7 @@ from fleetlink.messages import (
 )
 from fleetlink.policy import Policy
 from fleetlink.transfer import MQTT_CHUNK_BYTES, Inbox, publish, published_chunk
+from fleetlink.turns import Turn, is_invited, next_turn
 from fleetlink.version import Line
 from fleetlink.wire import Stored, content_id, pack, unpack_one_of
 
@@ -52,7 +54,7 @@ class Epc:
     ) -> None:
         self._keys = keys
         self._out = out = Effects()
-        self._issuer = Issuer(keys, stored, history_bytes, out)
+        self._issuer = Issuer(keys, stored, history_bytes, self._next_turn, out)
         self.line: Line = self._issuer.line
         self.roster = Roster(stored, out)
         self._accuracy = Accuracy(stored, out)
@@ -64,6 +66,7 @@ class Epc:
         self._online = False
         self._waiting_for: list[str] | None = None
         self._needed = 1
+        self._now_s = -math.inf
         self._unacknowledged: deque[tuple[bytes, str]] = deque()
         self._tick_at_s = self._acknowledge_at_s = self.wake_at_s = -math.inf
         out.log("started", round=self.line.version.number, encoder_parameters=self.line.layout.parameters)
@@ -72,6 +75,7 @@ class Epc:
         self.round = self._new_round(math.inf)
 
     def handle(self, event: Event | Command, now_s: float) -> list[Effect]:
+        self._now_s = now_s
         self.round.opened_at_s = min(self.round.opened_at_s, now_s)
         try:
             self._take(event, now_s)
@@ -193,22 +197,36 @@ class Epc:
     def _tick(self, now_s: float) -> None:
         self._tick_at_s = now_s + TICK_S
         policy, rounds = self.line.policy, self.line.policy.settings.rounds
-        self._needed = quorum(len(self.roster.learning(policy.revoked, now_s)), rounds)
+        turn, learning = self.line.version.turn, self.roster.learning(policy.revoked, now_s)
+        self._needed = quorum(sum(is_invited(name, turn) for name in learning), rounds)
         running = policy.learns_at(self.line.version.step)
         if running and self.round.may_close(self._needed, rounds, now_s):
             self._close_round(now_s)
         elif running and now_s - self.round.opened_at_s >= rounds.deadline_s:
-            # Each car trains a version once. If too many updates were lost, only a new number helps.
-            number = self.line.version.number
-            stranded = self.roster.stranded(number, policy.revoked, now_s)
-            if len(self.round.vehicles) < rounds.min_vehicles <= len(self.round.vehicles | stranded):
-                self._issuer.reissue(number, "too many updates were lost")
+            self._reissue_if_stuck(learning.keys(), now_s)
         self._inbox.prune(0, now_s)
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
         if (waiting_for := self._waits_for()) != self._waiting_for:
             self._waiting_for = waiting_for
             self._out.store("waiting_for", pack(waiting_for))
+
+    def _reissue_if_stuck(self, learning: Set[str], now_s: float) -> None:
+        """Each car trains a version once, and only in its turn. Then only a new number helps."""
+        policy, version, have = self.line.policy, self.line.version, self.round.vehicles
+        least = policy.settings.rounds.min_vehicles
+        if len(have) >= least:
+            return
+        if len(have | self.roster.stranded(version.number, policy.revoked, now_s)) >= least:
+            self._issuer.reissue(version.number, "too many updates were lost")
+        elif version.turn is not None and len(have | learning) >= least:
+            self._issuer.reissue(version.number, "too few of the invited cars answered")
+            self.round.opened_at_s = now_s  # the next cars get a whole deadline too
+
+    def _next_turn(self) -> Turn | None:
+        policy = self.line.policy
+        learning = self.roster.learning(policy.revoked, self._now_s)
+        return next_turn(self.line.version.turn, learning, policy.settings.rounds.max_vehicles)
 
     def _waits_for(self) -> list[str]:
         if not self._online:

@@ -7,17 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from epc_server.rules import RULES
+from epc_server.aggregation import rule_for
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule
 from fleetlink.layout import Layout, Parts
 from fleetlink.messages import Receipt
-from fleetlink.policy import Aggregation, Rounds
-
-
-def freshness(age: int) -> float:
-    """FedBuff's weight for an update that is `age` versions late (Nguyen et al., 2022)."""
-    return 1 / math.sqrt(1 + age)
+from fleetlink.policy import Aggregation, Rounds, freshness
 
 
 def quorum(learning: int, settings: Rounds) -> int:
@@ -38,12 +33,15 @@ class Round:
     """By part, then by car."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._rule = rule_for(self.aggregation)
+
     @property
     def full(self) -> bool:
-        return len(self.senders) >= (RULES[self.aggregation.rule].max_senders or math.inf)
+        return len(self.senders) >= (self._rule.max_senders or math.inf)
 
     def add(self, key: bytes, sender: str, receipts: list[Receipt], parts: Parts, age: int) -> None:
-        rule = RULES[self.aggregation.rule]
+        rule = self._rule
         weights = Counter(name for receipt in receipts for name in receipt.norms)
         for name, values in parts.items():
             plain = self.layout.parts[name].kind == "statistics"
@@ -65,9 +63,10 @@ class Round:
 
     def mean(self, needed: int) -> Parts:
         """As if the cars missing from the quorum had sent zeros, so a thin round takes a small step."""
-        share = min(1.0, len(self.updates) / needed) if RULES[self.aggregation.rule].guarded else 1.0
+        share = min(1.0, len(self.updates) / needed) if self._rule.guarded else 1.0
         return {
-            name: rule.result() * np.float32(1 if self.layout.parts[name].kind == "statistics" else share)
+            name: rule.result().astype(np.float32)
+            * np.float32(1 if self.layout.parts[name].kind == "statistics" else share)
             for name, rule in sorted(self._rules.items())
         }
 

@@ -1,9 +1,11 @@
 """Signs, stores and announces versions and policies."""
 
+from collections.abc import Callable
+
+import numpy as np
 from msgspec.structs import replace
 
-from epc_server.optimizers import OPTIMIZERS, optimizer_name
-from epc_server.rules import RULES
+from epc_server.aggregation import optimizer_for, rule_for
 from fleetlink import topics
 from fleetlink.codec import Coded, check_values, encode_parts, norm
 from fleetlink.contribution import bound
@@ -13,6 +15,7 @@ from fleetlink.layout import Layout, Parts
 from fleetlink.messages import Release, Version
 from fleetlink.policy import Aggregation, Policy
 from fleetlink.transfer import publish
+from fleetlink.turns import Turn
 from fleetlink.version import Line, apply_delta, whole_release
 from fleetlink.wire import Message, Stored, pack, pack_parts, unpack, unpack_parts
 
@@ -25,7 +28,7 @@ def history_key(number: int) -> str:
 
 
 def _clips(settings: Aggregation) -> bool:
-    return RULES[settings.rule].guarded and settings.clip_ratio > 0
+    return rule_for(settings).guarded and settings.clip_ratio > 0
 
 
 def first_clip(encoder: Parts, layout: Layout, settings: Aggregation) -> dict[str, float]:
@@ -55,8 +58,16 @@ class _Memory(Message, frozen=True):
 
 
 class Issuer:
-    def __init__(self, keys: Keys, stored: Stored, history_bytes: int, out: Effects) -> None:
+    def __init__(
+        self,
+        keys: Keys,
+        stored: Stored,
+        history_bytes: int,
+        next_turn: Callable[[], Turn | None],
+        out: Effects,
+    ) -> None:
         self._keys = keys
+        self._next_turn = next_turn
         self._out = out
         self.line = Line(stored, out)
         self._memory = unpack(stored["memory"], _Memory) if "memory" in stored else _Memory()
@@ -78,7 +89,7 @@ class Issuer:
     def step(self, mean: Parts, median_norms: dict[str, float]) -> None:
         """The next version. A part that nobody trained stands still."""
         line, settings = self.line, self.line.policy.settings
-        name = optimizer_name(settings.aggregation)
+        name, optimizer = settings.aggregation.optimizer_name, optimizer_for(settings.aggregation)
         states = dict(self._memory.states) if self._memory.optimizer == name else {}
         limits = _usual_limits(median_norms, line.layout, settings.aggregation)
         # The first version's clip is loose, because no update had been seen. This bounds that round too.
@@ -87,8 +98,8 @@ class Issuer:
         for part in mean:
             if line.layout.parts[part].kind == "weights":
                 state = unpack_parts(states[part]) if part in states else {}
-                changes[part], state = OPTIMIZERS[name](mean[part], state, settings.aggregation)
-                states[part] = pack_parts(state)
+                change, state = optimizer.step(mean[part], state)
+                changes[part], states[part] = np.asarray(change, np.float32), pack_parts(state)
         delta, carried = encode_parts(changes, self._memory.carried, line.layout, settings.codec)
         encoder = apply_delta(line.encoder, delta, line.layout)
         for part in delta:
@@ -130,8 +141,9 @@ class Issuer:
 
     def _issue(self, version: Version, encoder: Parts, delta: Coded | None, memory: _Memory) -> None:
         line = self.line
+        sha256, turn = line.layout.sha256(encoder), self._next_turn()
         signed = self._keys.sign(
-            replace(version, sha256=line.layout.sha256(encoder), parent_sha256=line.version.sha256)
+            replace(version, sha256=sha256, parent_sha256=line.version.sha256, turn=turn)
         )
         whole = whole_release(signed, encoder, line.layout)
         release = whole if delta is None else Release(signed, False, delta)

@@ -1,21 +1,10 @@
-"""Server optimisers, a file each.
+"""Server optimisers, a file each. One turns a round's mean update into the change to the encoder."""
 
-One takes a part's mean update, its own state for that part (empty at first) and the settings.
-It returns the change to the encoder, and its new state.
-"""
+from epc_server.optimizers.fedadam import FedAdam
+from epc_server.optimizers.fedavg import FedAvg
+from epc_server.optimizers.momentum import Momentum
+from epc_server.optimizers.optimizer import Optimizer
 
-from collections.abc import Callable
+__all__ = ["OPTIMIZERS", "Optimizer"]
 
-from epc_server.optimizers.fedadam import fedadam
-from epc_server.optimizers.fedavg import fedavg
-from epc_server.optimizers.momentum import momentum
-from fleetlink.layout import Parts, Vector
-from fleetlink.policy import Aggregation
-
-Optimizer = Callable[[Vector, Parts, Aggregation], tuple[Vector, Parts]]
-
-OPTIMIZERS: dict[str, Optimizer] = {"fedavg": fedavg, "momentum": momentum, "fedadam": fedadam}
-
-
-def optimizer_name(settings: Aggregation) -> str:
-    return settings.optimizer or ("fedavg" if settings.rule == "paper" else "momentum")
+OPTIMIZERS: dict[str, type[Optimizer]] = {"fedavg": FedAvg, "momentum": Momentum, "fedadam": FedAdam}

@@ -1,7 +1,9 @@
+from epc_server.optimizers.optimizer import Optimizer
 from fleetlink.layout import Parts, Vector
-from fleetlink.policy import Aggregation
 
 
-def fedavg(update: Vector, state: Parts, settings: Aggregation) -> tuple[Vector, Parts]:
+class FedAvg(Optimizer):
     """McMahan et al., 2017: the encoder moves by the mean update."""
-    return (settings.server_rate or 1.0) * update, {}
+
+    def step(self, update: Vector, state: Parts) -> tuple[Vector, Parts]:
+        return (self.settings.server_rate or 1.0) * update, {}

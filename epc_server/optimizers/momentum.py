@@ -1,10 +1,14 @@
 import numpy as np
 
+from epc_server.optimizers.optimizer import Optimizer
 from fleetlink.layout import Parts, Vector
-from fleetlink.policy import Aggregation
 
 
-def momentum(update: Vector, state: Parts, settings: Aggregation) -> tuple[Vector, Parts]:
+class Momentum(Optimizer):
     """FedAvgM (Hsu et al., 2019)."""
-    velocity: Vector = np.float32(settings.momentum) * state["velocity"] + update if state else update
-    return np.float32(settings.server_rate or 1) * velocity, {"velocity": velocity}
+
+    def step(self, update: Vector, state: Parts) -> tuple[Vector, Parts]:
+        velocity: Vector = (
+            np.float32(self.settings.momentum) * state["velocity"] + update if state else update
+        )
+        return np.float32(self.settings.server_rate or 1) * velocity, {"velocity": velocity}

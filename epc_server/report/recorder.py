@@ -14,6 +14,7 @@ from epc_server.report.links import LINKS
 from fleetlink.effects import Log
 from fleetlink.io.event_log import EventLog
 from fleetlink.messages import Report
+from fleetlink.turns import Turn, is_invited
 from fleetlink.wire import Stored, stored_under, unpack
 
 LOOK_EVERY_S = 1.0
@@ -45,6 +46,8 @@ class Recorder:
         self._log = log
         self._store = store
         self._description: object = None
+        self._turn: Turn | None = None
+        """Of the version that the open round builds on."""
         self._counted: set[str] = set()
         self._refused: dict[str, str] = {}
         self._reports = {name: unpack(report, Report) for name, report in stored_under(store, "report/")}
@@ -56,12 +59,14 @@ class Recorder:
         """Called with each of the core's events, before it is written."""
         if effect.event in ("started", "policy", "reissued"):
             self._describe(epc)
+            self._turn = epc.line.version.turn
         elif effect.event == "update_counted":
             self._counted.add(effect.fields["vehicle"])
         elif effect.event == "contribution_refused":
             self._refused[effect.fields["sender"]] = effect.fields["reason"]
         elif effect.event == "round":
             self._take_attendance(epc, effect.fields["round"], effect.fields["seconds"], now_s)
+            self._turn = epc.line.version.turn
 
     def look(self, epc: Epc, now_s: float) -> None:
         """Notes what cars have reported. It stands in for a car's own record, if that is never collected."""
@@ -119,7 +124,9 @@ class Recorder:
         for name in sorted(epc.roster.enrolled - self._counted - set(epc.line.policy.revoked)):
             seen, refusal = epc.roster.present.get(name), self._refused.get(name, "")
             silent_s = now_s - seen.heard_at_s if seen else math.inf
-            missed[why_missed(self._reports.get(name), refusal, number - 1, silent_s, round_s)].append(name)
+            why = why_missed(self._reports.get(name), refusal, number - 1, silent_s, round_s)
+            rested = silent_s < LATELY_S and not is_invited(name, self._turn)
+            missed["not its turn (rounds.max_vehicles)" if rested else why].append(name)
         sent = {link: self._bytes[link] for link in LINKS}
         self._log.write("attendance", round=number, counted=sorted(self._counted), missed=missed, bytes=sent)
         self._counted, self._refused, self._bytes = set(), {}, Counter()

@@ -6,4 +6,6 @@ from epc_server.rules.paper import Paper
 from epc_server.rules.rule import Rule
 from epc_server.rules.trimmed_mean import TrimmedMean
 
+__all__ = ["RULES", "Rule"]
+
 RULES: dict[str, type[Rule]] = {"mean": Mean, "paper": Paper, "median": Median, "trimmed_mean": TrimmedMean}

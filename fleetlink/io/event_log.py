@@ -13,7 +13,7 @@ from typing import Any
 FILE_NAME = "events.jsonl"
 OLD_FILES = 9
 _ROUTINE = {
-    *("attendance", "bytes", "contribution_sent", "heard", "neighbours", "position"),
+    *("attendance", "bytes", "contribution_sent", "drift_mixed", "heard", "neighbours", "position"),
     *("run", "scores", "starting", "unit", "update_counted", "update_sent"),
 }
 

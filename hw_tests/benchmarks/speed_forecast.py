@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from agent.samples.speed import SpeedWindows
-from epc_server.optimizers import OPTIMIZERS, optimizer_name
+from epc_server.aggregation import optimizer_for
 from fleetlearn.evaluate import evaluate
 from fleetlearn.network import initial_encoder
 from fleetlearn.process import prepare_for_training
@@ -81,7 +81,7 @@ def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> lis
     """The product's training, codec and server optimiser, on links that lose nothing."""
     model, settings = load_model("vision", seed), FleetSettings()
     layout, first = initial_encoder(model)
-    part, optimizer = model.tasks["speed"].part, OPTIMIZERS[optimizer_name(settings.aggregation)]
+    part, optimizer = model.tasks["speed"].part, optimizer_for(settings.aggregation)
     encoders, locals_ = [first] * len(cars), [LocalState()] * len(cars)
     carried: dict[int | str, Coded] = {}
     optimizer_state: Parts = {}
@@ -100,7 +100,7 @@ def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> lis
         if together:
             base = encoders[0][part]
             mean = np.mean([sent(trained[part] - base, car) for car, trained in enumerate(served)], axis=0)
-            change, optimizer_state = optimizer(mean, optimizer_state, settings.aggregation)
+            change, optimizer_state = optimizer.step(mean, optimizer_state)
             encoders = [first | {part: base + sent(change, "epc")}] * len(cars)
         else:
             encoders = list(served)

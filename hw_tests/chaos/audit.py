@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agent.core.vehicle import Vehicle
-from epc_server.core.rounds import freshness
 from fleetlink.effects import Effect, Effects, Publish, Store
 from fleetlink.messages import (
     Answer,
@@ -18,6 +17,7 @@ from fleetlink.messages import (
     ToEpc,
     Version,
 )
+from fleetlink.policy import freshness
 from fleetlink.topics import EPC, V2V
 from fleetlink.transfer import published_chunk
 from fleetlink.version import Line

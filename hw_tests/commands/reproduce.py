@@ -8,7 +8,7 @@ from fleetlink.io.cli import set_option
 
 
 @click.command()
-@click.argument("study", default="paper", type=click.Choice(["paper", "beyond", "tuning"], False))
+@click.argument("study", default="paper", type=click.Choice(["paper", "beyond", "methods", "tuning"], False))
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Gets a folder a run."
 )
@@ -27,9 +27,10 @@ def command(
     """Run an accuracy study and print its tables.
 
     \b
-    paper   the paper's three scenarios and four methods, beside its figures (the default)
-    beyond  the product's defaults: three seeds, the baselines, another city, the ceiling
-    tuning  the baselines' settings, on a validation split
+    paper    the paper's three scenarios and four methods, beside its figures (the default)
+    beyond   the product's defaults: three seeds, the baselines, another city, the ceiling
+    methods  optimisers, privacy, the choice of cars, and learning without coverage
+    tuning   the baselines' settings, on a validation split
 
     Name MNIST and GTSRB with --set data=DIR. A study takes hours; the same command resumes it.
     """

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from fleetlearn.evaluate import accuracies, evaluate
 from fleetlearn.network import TaskState, initial_encoder
 from fleetlearn.samples import Samples
@@ -44,6 +46,11 @@ class Kept:
     local: LocalState = field(default_factory=LocalState)
     parts: Parts = field(default_factory=dict)
     """The encoder as this car last trained it, if it serves that one."""
+    cut_off: bool = False
+    """Its last round was without the EPC, so `parts` holds for all its tasks."""
+
+    def rejoined(self) -> "Kept":
+        return Kept(self.local)
 
 
 @dataclass(frozen=True)
@@ -60,17 +67,25 @@ class EnHmtfl:
     def train(
         self, job: TrainJob, kept: Kept | None, samples: Mapping[str, Samples], seed: int
     ) -> tuple[TrainResult, Kept | None]:
-        result, local = train_round(job, (kept or Kept()).local, samples, seed)
+        local = (kept or Kept()).local
+        if job.privacy is None:
+            result, local = train_round(job, local, samples, seed)
+        else:
+            from fleetlearn.private_round import private_round
+
+            # Seeded, unlike a unit's, so that a run can be replayed.
+            result, local = private_round(job, local, samples, seed, np.random.default_rng(seed).bytes)
         if result.problem:
             return result, kept
         has_decoders = any(state.weights for state in local.tasks.values())
-        return result, Kept(local, result.parts if has_decoders else {})
+        own = job.encoder if job.rounds_cut_off else {}
+        return result, Kept(local, own | (result.parts if has_decoders else {}), bool(job.rounds_cut_off))
 
     def score(self, task: str, shared: Parts, cars: Sequence[Kept | None], test: Samples) -> list[Figures]:
         """As a unit serves: anchors with the fleet's version, a trained decoder with its own encoder."""
         kept = [car or Kept() for car in cars]
         states = [car.local.of(task) for car in kept]
-        if any(state.weights for state in states):
+        if any(state.weights for state in states) or any(car.cut_off for car in kept):
             return score_each(self.model, task, shared, kept, test)
         return figures(self.model, task, shared, states, test)
 

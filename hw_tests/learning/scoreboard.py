@@ -34,9 +34,15 @@ class Scoreboard:
         self._round, self._pending = round, self._trainers.start_scoring(shared, shelf.TEST)
         self._collect(final=True)
 
+    def at_fault_end(self, round: int, shared: Parts) -> None:
+        self._log("test_fault_end", self._trainers.start_scoring(shared, shelf.TEST), round=round)
+
     def _collect(self, final: bool) -> None:
-        for task, pending in self._pending.items():
+        self._log(self._event, self._pending, round=self._round, final=final)
+        self._pending = {}
+
+    def _log(self, event: str, scoring: dict[str, Pending[dict[str, Figures]]], **fields: object) -> None:
+        for task, pending in scoring.items():
             cars = pending.result()
             means = {key: fmean(car[key] for car in cars.values()) for key in next(iter(cars.values()))}
-            self._record(self._event, round=self._round, task=task, final=final, **means, cars=cars)
-        self._pending = {}
+            self._record(event, task=task, **fields, **means, cars=cars)

@@ -1,5 +1,6 @@
 """The simulated cars' trainers, and the scoring of what they have learnt."""
 
+import time
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,14 +38,18 @@ class Trainers:
         self._train_s = train_s
         self._seed = seed
         self._kept: dict[str, Any] = dict.fromkeys(cars)
-        self._running: dict[str, Pending[tuple[TrainResult, Any]]] = {}
+        self._running: dict[str, Pending[tuple[TrainResult, Any, float]]] = {}
+        self.cpu_s = 0.0
+        """What all the cars' training has really taken."""
 
     def start(self, car: str, job: TrainJob) -> float:
         self._running.pop(car, None)
         owner = self.samples_of[car]
+        if not job.learn and getattr(self._kept[car], "cut_off", False):
+            self._kept[car] = self._kept[car].rejoined()
         if not (job.learn and self._tasks[owner]):
             return 0.0
-        entropy = [self._seed, zlib.crc32(car.encode()), job.round]
+        entropy = [self._seed, zlib.crc32(car.encode()), job.round, job.rounds_cut_off]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         self._running[car] = self._workers.start(
             _train, self._method, job, self._kept[car], self._workers.scratch, owner, self._tasks[owner], seed
@@ -56,7 +61,8 @@ class Trainers:
             return TrainResult()
         if not (self.blocking or self._running[car].ready):
             return None
-        result, self._kept[car] = self._running.pop(car).result()
+        result, self._kept[car], cpu_s = self._running.pop(car).result()
+        self.cpu_s += cpu_s
         return result
 
     def add(self, car: str, owner: str, kept: Any) -> None:
@@ -77,8 +83,10 @@ class Trainers:
 
 def _train(
     method: Method, job: TrainJob, kept: Any, folder: Path, owner: str, tasks: list[str], seed: int
-) -> tuple[TrainResult, Any]:
-    return method.train(job, kept, {task: shelf.take(folder, owner, task) for task in tasks}, seed)
+) -> tuple[TrainResult, Any, float]:
+    began_s = time.thread_time()
+    result, kept = method.train(job, kept, {task: shelf.take(folder, owner, task) for task in tasks}, seed)
+    return result, kept, time.thread_time() - began_s
 
 
 def _score(

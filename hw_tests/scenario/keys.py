@@ -79,6 +79,8 @@ class Fault(Section, frozen=True):
     """Repeats it."""
     like: str | None = None
     """For `data_shift`: another car's name."""
+    score: bool = False
+    """Scores what the cars serve as it ends, on the whole test sets, and logs that as `test_fault_end`."""
 
     def __post_init__(self) -> None:
         if (self.at_s is None) == (self.at_round is None):

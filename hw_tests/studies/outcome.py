@@ -6,7 +6,18 @@ from typing import Any
 
 from epc_server.report.events import Entry, read_events
 
-_KEPT = ("test", "round", "fault", "update_trained", "version_adopted")
+_KEPT = (
+    "test",
+    "test_fault_end",
+    "drift_mixed",
+    "trained_cut_off",
+    "role",
+    "update_sent",
+    "round",
+    "fault",
+    "update_trained",
+    "version_adopted",
+)
 
 
 class Outcome:

@@ -20,10 +20,10 @@ class AloneRun:
         self._record = record
         self._layout, self._encoder = method.initial()
         self._cars = scenario.names
-        self._trainers = Trainers(method, workers, plan.tasks, self._cars, plan.train_s, scenario.seed)
+        self.trainers = Trainers(method, workers, plan.tasks, self._cars, plan.train_s, scenario.seed)
         beside = scenario.method != "alone"
         every = 0 if beside else scenario.curve_every
-        self._scoreboard = Scoreboard(self._trainers, record, every, scenario.curve_first, beside)
+        self._scoreboard = Scoreboard(self.trainers, record, every, scenario.curve_first, beside)
         self._scoreboard.new_version(0, self._encoder)
 
     @property
@@ -36,9 +36,9 @@ class AloneRun:
             self.round, self.round, 0, plan.model, plan.settings.training, self._layout, self._encoder
         )
         for car in self._cars:
-            self._trainers.start(car, job)
+            self.trainers.start(car, job)
         for car in self._cars:
-            result = self._trainers.finish(car)
+            result = self.trainers.finish(car)
             if result and result.problem:
                 self._record("training_failed", base=self.round, vehicle=car, reason=result.problem)
         self.round += 1

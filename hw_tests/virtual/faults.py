@@ -23,6 +23,7 @@ class Faults:
         world: World,
         surroundings: Surroundings,
         give_samples: Callable[[str, str], None],
+        score: Callable[[], None],
     ) -> None:
         """`give_samples(car, owner)` makes a car train on the owner's samples."""
         self.switches: dict[str, Callable[[bool], None]] = {
@@ -34,6 +35,7 @@ class Faults:
         self._world = world
         self._surroundings = surroundings
         self._give_samples = give_samples
+        self._score = score
         self._cuts = Counter[str]()
         self._at_round: list[tuple[int, Callable[[], None]]] = []
         for fault in faults:
@@ -76,6 +78,8 @@ class Faults:
         return alive[:1]
 
     def _apply(self, fault: Fault, victims: list[str], active: bool) -> None:
+        if fault.score and not active:
+            self._score()
         for name in victims:
             self._world.record(
                 BENCH, "fault", what=fault.kind if active else f"{fault.kind} over", vehicle=name

@@ -55,7 +55,7 @@ class FleetRun:
         coverage = Coverage(scenario.cellular, traffic.map)
         self.surroundings = Surroundings(world, scenario.names, traffic, self.radio, coverage)
         world.epc.power_on()
-        self.faults = Faults(scenario.faults, world, self.surroundings, self._give_samples)
+        self.faults = Faults(scenario.faults, world, self.surroundings, self._give_samples, self._score_now)
         random = Random(f"boot {seed}")
         for name in simulated:
             clock.after(random.uniform(0, BOOT_SPREAD_S), self.faults.boot, name)
@@ -124,6 +124,9 @@ class FleetRun:
         self.version, self._encoder, self._version_s = line.version, line.encoder, self.clock.now_s
         self._scoreboard.new_version(self.version.number, self._encoder)
 
+    def _score_now(self) -> None:
+        self._scoreboard.at_fault_end(self.version.number, self._encoder)
+
     def _give_samples(self, car: str, owner: str) -> None:
         self.trainers.samples_of[car] = owner
 
@@ -142,5 +145,5 @@ class FleetRun:
             }
             world.record(name, "bytes", **totals)
             if name in world.cars:
-                has_data = not scenario.train or bool(self.plan.tasks[self.trainers.samples_of[name]])
-                world.cars[name].set(Conditions(has_data, link_bytes=totals))
+                tasks = frozenset(self.plan.tasks[self.trainers.samples_of[name]]) if scenario.train else None
+                world.cars[name].set(Conditions(tasks != frozenset(), link_bytes=totals, tasks=tasks))

@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 
 from agent.settings import UnitSettings
+from epc_server.aggregation import try_out
 from epc_server.settings import EpcSettings
 from fleetlink.errors import UserError
 from fleetlink.layout import Layout, Parts
 from fleetlink.model_spec import ModelSpec
 from fleetlink.policy import FleetSettings
+from fleetlink.privacy import why_not_private
 from fleetlink.settings import Table, build_settings
 from hw_tests.learning.data import Dealt, deal, model_for, uses_digits
 from hw_tests.learning.methods import Method, method_for
@@ -58,6 +60,16 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
         raise UserError("all cars share one channel, so set unit.v2v.profile once for all of them.")
     if not scenario.train and (scenario.method == "alone" or scenario.compare_alone):
         raise UserError("training alone needs train = true.")
+    layout, encoder = method.initial()
+    if any(unit.privacy.epsilon for unit in units.values()):
+        if scenario.method != "en-hmtfl":
+            raise UserError(
+                f"privacy.epsilon is for the method en-hmtfl. {scenario.method} has no private training."
+            )
+        if obstacle := why_not_private(model, layout):
+            raise UserError(f"privacy.epsilon: {obstacle}.")
+    if settings.no_coverage.mode != "wait" and scenario.method != "en-hmtfl":
+        raise UserError(f"no_coverage.mode is for the method en-hmtfl, not {scenario.method}.")
     drive = drive_for(scenario.mobility, scenario.vehicles, scenario.seed, scenario.grid_m)
     dealt = deal(scenario, model) if scenario.train else Dealt({}, {})
     learners = sum(map(bool, dealt.train.values())) if scenario.train else scenario.vehicles
@@ -71,7 +83,7 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
     train_s = {name: scenario.car(name).train_s or seconds for name, seconds in usual_s.items()}
     tasks = {name: list(samples) for name, samples in dealt.train.items()}
     return Plan(
-        title, scenario, model, method, *method.initial(), settings, units, train_s, drive, tasks
+        title, scenario, model, method, layout, encoder, settings, units, train_s, drive, tasks
     ), dealt
 
 
@@ -88,6 +100,7 @@ def _fleet_settings(scenario: Scenario, model: ModelSpec, method: Method) -> Fle
         "epc": scenario.epc,
     }
     settings = build_settings(EpcSettings, layers).for_cars()
+    try_out(settings.aggregation)
     if settings.rounds.stop_at != scenario.rounds or settings.rounds.stop_at_convergence:
         raise UserError(
             "epc: a scenario ends by its own key rounds, not by rounds.stop_at or stop_at_convergence."

@@ -45,6 +45,7 @@ class _State:
     ending: dict[str, Any] = field(default_factory=dict)
     virtual_s: float = 0.0
     wall_s: float = 0.0
+    train_cpu_s: float = 0.0
 
     def record(self, event: str, /, **fields: Any) -> None:
         self.journal({"t": self.virtual_s, "node": BENCH, "event": event, **fields})
@@ -55,7 +56,7 @@ def run(
 ) -> results.Summary:
     """Goes on from the folder's checkpoint if there is one. SIGINT and SIGTERM save one, and raise."""
     began_s = time.monotonic()
-    results.check_expectations(plan)
+    results.check_expectations(plan, {"train_cpu_s": 0})
     with ExitStack() as stack:
         live: dict[str, Any] = {"plan": plan}
         if plan.scenario.method != "alone":
@@ -86,7 +87,8 @@ def run(
         progress = journal.reader = Progress(say)
         with tuned_for_a_run():
             _work(_stages(state, live, progress), save, say)
-        summary = results.write_results(folder, plan, journal.entries(), time.monotonic() - began_s)
+        cpu = {"train_cpu_s": round(state.train_cpu_s, 2)}
+        summary = results.write_results(folder, plan, journal.entries(), time.monotonic() - began_s, cpu)
         checkpoint.path.unlink(missing_ok=True)
         return summary
 
@@ -121,6 +123,7 @@ def _stages(state: _State, live: dict[str, Any], progress: Progress) -> Iterator
             yield
         fleet.finish()
         state.ending, state.virtual_s = fleet.ending, round(fleet.clock.now_s, 3)
+        state.train_cpu_s = fleet.trainers.cpu_s
         if plan.scenario.compare_alone:
             state.stage = AloneRun(plan, fleet.round, live["workers"], state.record)
     if isinstance(alone := state.stage, AloneRun):
@@ -130,6 +133,7 @@ def _stages(state: _State, live: dict[str, Any], progress: Progress) -> Iterator
             progress.show(alone.round)
             yield
         alone.finish()
+        state.train_cpu_s = state.train_cpu_s or alone.trainers.cpu_s
     state.record("ended", **state.ending)
 
 

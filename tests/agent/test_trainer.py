@@ -45,6 +45,11 @@ def test_the_daemon_can_hold_a_trainer_without_the_heavy_libraries():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_the_trainer_loads_no_library_that_an_ordinary_round_can_do_without():
+    code = "import sys, agent.trainer.child; sys.exit(bool({'onnx', 'opacus'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_child_trains_publishes_and_leaves_when_idle(unit):
     async def scenario(trainer):
         job = toy.job()

@@ -15,7 +15,7 @@ UPDATES = [0.5, -0.25, 0.125]
 def changes(name, **settings):
     state, steps = {}, []
     for update in UPDATES:
-        change, state = OPTIMIZERS[name](np.float32([update]), state, Aggregation(**settings))
+        change, state = OPTIMIZERS[name](Aggregation(**settings)).step(np.float32([update]), state)
         assert change.dtype == np.float32
         steps.append(change.item())
     return steps

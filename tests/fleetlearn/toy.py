@@ -78,6 +78,16 @@ class Moody(WithStatistics):
         return super().forward(x)
 
 
+class Gossiping(nn.Linear):
+    """Lets every sample of a batch shape the others' features."""
+
+    def __init__(self):
+        super().__init__(64, 16)
+
+    def forward(self, x):
+        return super().forward(x.flatten(1) + 50 * x.flatten(1)[-1:])
+
+
 class MeanAndSpread(nn.Linear):
     def __init__(self, features, outputs):
         super().__init__(features, 2 * outputs)

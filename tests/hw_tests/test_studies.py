@@ -72,6 +72,18 @@ def test_the_study_of_the_defaults_follows_the_late_car_and_the_shifted_one(repr
     assert Outcome(tmp_path / "central").tasks == ["digits", "parity"]
 
 
+def test_through_an_outage_a_cluster_learns_more_than_cars_that_wait_or_train_alone(reproduce, tmp_path):
+    fleet = ["vehicles=4", "rounds=10", "dirichlet=0.1", "epc.training.steps=6", "epc.training.batch_size=12"]
+    result = reproduce("methods --only outage.*", *fleet, "epc.no_coverage.round_s=8")
+    wait, alone, cluster = (
+        Outcome(tmp_path / f"outage.{mode}").events("test_fault_end", task="digits")[0]["all_class"]
+        for mode in ("wait", "alone", "cluster")
+    )
+    assert cluster > max(wait, alone) + 0.1
+    assert rows(result, "cluster")[0][0].endswith(f"/ {100 * cluster:.2f}")
+    assert float(rows(result, "outage.cluster")[0][-1]) > 0
+
+
 def test_the_papers_study_goes_on_where_it_stopped(reproduce, tmp_path):
     tiny = ["vehicles=3", "rounds=10", "epc.training.steps=2", "curve_samples=100"]
     first = reproduce("--only paper-20-100.ditto", *tiny)
@@ -99,6 +111,7 @@ def test_the_papers_study_goes_on_where_it_stopped(reproduce, tmp_path):
         ("--only dito", "seed=1", "fits no run"),
         ("paper", "method=ditto", "sets this key itself"),
         ("tuning", "score_on=test", "sets this key itself"),
+        ("methods --only outage.cluster", "epc.topology=flat", "needs clusters"),
         ("beyond", "vehicles=4", "there is no car"),
     ],
 )

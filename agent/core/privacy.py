@@ -1,0 +1,45 @@
+"""The unit's account of privacy. It is stored with the update that it pays for, before that can leave."""
+
+from collections.abc import Collection
+
+from fleetlink.effects import Effects
+from fleetlink.errors import UserError
+from fleetlink.layout import Layout
+from fleetlink.model_spec import ModelSpec
+from fleetlink.privacy import Privacy, Spent, why_not_private
+from fleetlink.wire import Stored, pack, unpack
+
+
+class Ledger:
+    def __init__(self, settings: Privacy, stored: Stored, out: Effects) -> None:
+        self.settings = None if settings.epsilon is None else settings
+        """None without privacy."""
+        self.spent = unpack(stored["privacy"], Spent) if "privacy" in stored else Spent()
+        self._give_up = settings.give_up
+        self._out = out
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.settings is not None and self.spent.used_up == self.settings
+
+    def shares(self, model: ModelSpec, tasks: Collection[str] | None) -> bool:
+        """Whether samples of these tasks, or of all, would give an update."""
+        return self.settings is None or any(
+            spec.trains_only_the_encoder and (tasks is None or name in tasks)
+            for name, spec in model.tasks.items()
+        )
+
+    def book(self, spent: Spent | None) -> None:
+        if spent is not None:
+            self.spent = spent
+            self._out.store("privacy", pack(spent))
+            self._out.log("privacy_spent", epsilon=round(spent.epsilon, 3), used_up=self.is_used_up)
+
+    def check_at_start(self, model: ModelSpec, layout: Layout) -> None:
+        if self.settings is None and self.spent.charges and not self._give_up:
+            raise UserError(
+                f"this unit has trained privately (ε = {self.spent.epsilon:.2f}), and one round without "
+                "privacy would undo that. Set privacy.epsilon in agent.toml, or privacy.give_up = true."
+            )
+        if self.settings is not None and (obstacle := why_not_private(model, layout)):
+            raise UserError(f"privacy.epsilon: {obstacle}.")

@@ -1,0 +1,60 @@
+"""A round under differential privacy. Only the encoder leaves the car, so only its steps need noise."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import msgspec
+
+from fleetlearn import accounting
+from fleetlearn.dp_sgd import run_private_steps
+from fleetlearn.modules import read, seeded
+from fleetlearn.network import network_for
+from fleetlearn.samples import Samples
+from fleetlearn.train import DIVERGED, LocalState, is_healthy, optimisers_for, run_steps, train_round
+from fleetlink.privacy import why_not_private
+from fleetlink.training import Entropy, TrainJob, TrainResult
+
+
+def private_round(
+    job: TrainJob,
+    local: LocalState,
+    samples: Mapping[str, Samples],
+    seed: int,
+    entropy: Entropy,
+    *,
+    device: str = "cpu",
+    keep_going: Callable[[], bool] = lambda: True,
+) -> tuple[TrainResult, LocalState]:
+    """`entropy` gives the noise and draws the samples. `seed` is for the rest, which may be public."""
+    assert job.privacy is not None
+    result, counted = train_round(
+        replace(job, learn=False, privacy=None), local, samples, seed, device=device
+    )
+    if result.problem or not job.learn:
+        return result, counted
+    if obstacle := why_not_private(job.model, job.layout):
+        return TrainResult(problem=f"privacy.epsilon: {obstacle}"[:300]), local
+    if not accounting.has_room(job.spent, job.privacy):
+        return TrainResult(spent=msgspec.structs.replace(job.spent, used_up=job.privacy)), counted
+
+    network, tasks = network_for(job.model, device), job.model.tasks
+    samples = {name: samples[name] for name in sorted(tasks) if len(samples.get(name, ()))}
+    shared = {name: data for name, data in samples.items() if tasks[name].trains_only_the_encoder}
+    network.load_encoder(job.encoder)
+    if shared:
+        with seeded(seed):
+            run_private_steps(network, shared, job, entropy, keep_going)
+        parts = network.encoder(network.trained_by(list(shared)))
+        result = TrainResult(parts, spent=accounting.after_a_round(job.spent, job.privacy))
+        if not is_healthy(network, parts, []):
+            return TrainResult(problem=DIVERGED), local
+
+    # The other tasks fit their own weights to the encoder as it now is. Whether they succeed must not show.
+    states = dict(counted.tasks)
+    for name in samples.keys() - shared.keys():
+        network.load_task(name, states[name])
+        own = optimisers_for(network, [name], job.training, job.step)[f"local.{name}"]
+        finite = run_steps(network, {name: samples[name]}, job.training, [own], seed, keep_going)
+        state = replace(states[name], weights=read(network.tasks[name].local))
+        states[name] = state if finite and is_healthy(network, {}, [state]) else states[name]
+    return result, LocalState(job.trial, states)

@@ -1,0 +1,16 @@
+"""A drift is what was learnt without the EPC: differences from a signed version, statistics as they are."""
+
+from fleetlink.codec import Codec, Coded, check_values, exact, quantise
+from fleetlink.layout import Layout, Parts
+
+# A whole drift travels each time, and nothing makes up for its rounding later. This keeps it to 14%.
+STEP_PER_RMS = 0.5
+
+
+def encode_drift(parts: Parts, layout: Layout, codec: Codec) -> Coded:
+    coded: Coded = {}
+    for name, values in parts.items():
+        check_values(values)
+        as_is = codec == "float32" or layout.parts[name].kind == "statistics"
+        coded[name] = exact(values) if as_is else quantise(values, STEP_PER_RMS)
+    return coded
