@@ -12,6 +12,7 @@ Makes a folder that installs a unit with no network. Run it in the source folder
   --machine NAME        aarch64 (default) or x86_64
   --pin NAME==VERSION   choose wheels that work with this, such as a Jetson's numpy==1.26.4 (repeatable)
   --model-package PATH  your model's wheel or source folder, with what it depends on (repeatable)
+  --privacy             add Opacus, for install.sh --privacy
   --server              add what the server needs
 END
 }
@@ -24,7 +25,7 @@ out='' version='' machine=aarch64 extra='' pins=() model_packages=()
 while (($#)); do
     case $1 in
         -h | --help) usage; exit ;;
-        --server) extra='[server]' ;;
+        --server | --privacy) extra+=${extra:+,}${1#--} ;;
         --python-version | --machine | --pin | --model-package)
             [[ ${2:-} ]] || fail "$1 needs a value. See --help."
             case $1 in
@@ -59,7 +60,7 @@ done
 
 # uv chooses the versions, because pip would judge "only on Python 3.10" by this machine and not by the board.
 own=("$bundle"/wheels/*.whl)
-printf '%s\n' pip "${own[0]}$extra" "$bundle"/model-packages/*.whl >"$work/wanted.txt"
+printf '%s\n' pip "${own[0]}${extra:+[$extra]}" "$bundle"/model-packages/*.whl >"$work/wanted.txt"
 printf '%s\n' "${pins[@]}" >"$work/pins.txt"
 "$work/tools/bin/uv" pip compile "$work/wanted.txt" --quiet --no-cache --no-header --no-annotate \
     --python "$work/tools/bin/python" --python-version "$version" \

@@ -13,6 +13,7 @@ Installs a unit or the server as a systemd service, or upgrades it and keeps its
 
   --model-package PATH  your model's wheel or source folder; upgrades keep it (repeatable)
   --car-user NAME       let this Unix user read models and add samples (repeatable)
+  --privacy             add Opacus, which privacy.epsilon needs; upgrades keep it
   --python PATH         the Python that has the board's torch and onnxruntime (default: python3)
   --root DIR            a trial: install below DIR, start nothing and leave this system as it is
 END
@@ -22,11 +23,12 @@ fail() { echo "Error: $*" >&2; exit 1; }
 
 read_arguments() {
     name=vehicle-agent requirement=vehicle-agent marker=agent.toml
-    folder='' root='' python=python3 model_packages=() car_users=()
+    folder='' root='' privacy='' python=python3 model_packages=() car_users=()
     while (($#)); do
         case $1 in
             -h | --help) usage; exit ;;
             --server) name=epc-server requirement='vehicle-agent[server]' marker=epc.toml ;;
+            --privacy) privacy=yes ;;
             --model-package | --car-user | --python | --root)
                 [[ ${2:-} ]] || fail "$1 needs a value. See --help."
                 case $1 in
@@ -69,6 +71,7 @@ check() {
         [[ $name == vehicle-agent ]] || fail "--car-user is for a unit, not for the server."
         [[ $(id_in passwd "$user") ]] || fail "there is no user $user in $root/etc/passwd."
     done
+    [[ -z $privacy || $name == vehicle-agent ]] || fail "--privacy is for a unit, not for the server."
     [[ ! -d $here/wheels ]] || check_bundle
 }
 
@@ -112,6 +115,10 @@ build_release() {
         cat "$here/constraints.txt" >>"$constraints"
         [[ ! -e $root/etc/nv_tegra_release ]] ||
             echo "Warning: $python has no torch, so this Jetson will train on its CPU. See --python." >&2
+    fi
+    if [[ $privacy || -e $prefix/current/with-privacy ]]; then
+        requirement='vehicle-agent[privacy]'
+        touch "$release/with-privacy"
     fi
     collect_model_packages
     pip install --no-deps --ignore-installed "${own[0]}" || fail "cannot install ${own[0]}; see above."

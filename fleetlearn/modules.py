@@ -1,6 +1,7 @@
 """Builds the torch modules that a model file names, and reads and writes their weights."""
 
 import importlib
+import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,17 @@ def blaming(where: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(f"{where}: {str(error).strip().partition(chr(10))[0] or repr(error)}") from error
+
+
+@contextmanager
+def kept_on_the_unit(task: str) -> Iterator[None]:
+    """For a private car's noiseless work. The EPC could pick a loss that fails on some sample, and watch."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        logging.getLogger("trainer").warning("%s keeps its last model: %s", task, error)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import msgspec
 
 from fleetlearn import accounting
 from fleetlearn.dp_sgd import run_private_steps
-from fleetlearn.modules import read, seeded
+from fleetlearn.modules import kept_on_the_unit, read, seeded
 from fleetlearn.network import network_for
 from fleetlearn.samples import Samples
 from fleetlearn.train import DIVERGED, LocalState, is_healthy, optimisers_for, run_steps, train_round
@@ -49,12 +49,15 @@ def private_round(
         if not is_healthy(network, parts, []):
             return TrainResult(problem=DIVERGED), local
 
-    # The other tasks fit their own weights to the encoder as it now is. Whether they succeed must not show.
+    # The other tasks fit their own weights to the encoder as it now is.
     states = dict(counted.tasks)
     for name in samples.keys() - shared.keys():
-        network.load_task(name, states[name])
-        own = optimisers_for(network, [name], job.training, job.step)[f"local.{name}"]
-        finite = run_steps(network, {name: samples[name]}, job.training, [own], seed, keep_going)
-        state = replace(states[name], weights=read(network.tasks[name].local))
-        states[name] = state if finite and is_healthy(network, {}, [state]) else states[name]
+        with kept_on_the_unit(name):
+            network.load_task(name, states[name])
+            own = optimisers_for(network, [name], job.training, job.step)[f"local.{name}"]
+            finite = run_steps(network, {name: samples[name]}, job.training, [own], seed, keep_going)
+            state = replace(states[name], weights=read(network.tasks[name].local))
+            if not (finite and is_healthy(network, {}, [state])):
+                raise ValueError(DIVERGED)
+            states[name] = state
     return result, LocalState(job.trial, states)

@@ -5,7 +5,7 @@ import os
 import pickle
 import secrets
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ from agent.trainer.parent import LENGTH
 from agent.trainer.publisher import Publisher
 from agent.trainer.settings import TrainerSettings
 from agent.trainer.snapshots import open_samples
+from fleetlearn.modules import kept_on_the_unit
 from fleetlearn.network import network_for
 from fleetlearn.pace import Pace, choose_device
 from fleetlearn.process import prepare_for_training
@@ -59,8 +60,9 @@ class Worker:
             for task in job.model.tasks:
                 network.load_encoder(served_encoder(job, result, local.of(task)))
                 network.load_task(task, local.of(task))
-                if score := self._publisher.offer(network, task, job, holdout.get(task)):
-                    result.scores[task] = score
+                with kept_on_the_unit(task) if job.privacy else nullcontext():
+                    if score := self._publisher.offer(network, task, job, holdout.get(task)):
+                        result.scores[task] = score
         return result
 
     def _train(

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
@@ -89,6 +90,16 @@ def test_the_trainer_takes_fresh_entropy_and_every_sample_but_the_test_ones(tmp_
     result = Worker(unit, TrainerSettings(gpu=False)).run(dataclasses.replace(toy.job(), privacy=Privacy(3)))
     assert result.parts and result.scores["bars"].samples > 0
     assert [(count, entropy.__name__) for count, entropy in calls] == [(600, "urandom")]
+
+
+def test_a_loss_that_fails_on_the_cars_samples_changes_nothing_that_leaves(tmp_path):
+    probe = msgspec.structs.replace(toy.LEVEL, kind="custom", decoder="linear", loss="torch.nn:BCELoss")
+    model = toy.with_task("level", msgspec.structs.replace(probe, output_range=None))
+    unit = make_unit(tmp_path, model, bars=toy.bars(50), level=toy.levels(600))  # targets beyond 0 to 1
+    job = dataclasses.replace(toy.job(model), privacy=Privacy(3))
+    result = Worker(unit, TrainerSettings(gpu=False)).run(job)
+    assert result.problem is None and result.parts.keys() == {"camera"}
+    assert Worker(unit, TrainerSettings(gpu=False)).run(toy.job(model)).problem
 
 
 def test_real_units_stop_at_their_budget_and_do_not_start_again_without_it(tmp_path):

@@ -66,6 +66,19 @@ def test_each_sample_is_drawn_with_no_more_than_the_accounted_chance(monkeypatch
         assert len(drawn) / 4 == pytest.approx(expected, rel=0.15)
 
 
+def test_a_sample_whose_gradient_is_not_finite_counts_as_none(without_noise):
+    signal = toy.TaskSpec(input="signal", shape=(4,), classes=("a", "b"), part="sensors")
+    job, x = private(model=toy.with_task("bars", signal)), toy.levels(9).x
+    x[-1] = np.inf
+    with_it, without = (
+        private_round(job, LocalState(), {"bars": ArraySamples(rows, np.arange(len(rows)) % 2)}, 0, seeded())[
+            0
+        ]
+        for rows in (x, x[:-1])
+    )
+    assert with_it.parts["sensors"] == pytest.approx(without.parts["sensors"], abs=1e-4)
+
+
 def test_the_seed_does_not_decide_the_noise():
     first, second = (
         gradient(private(weight_decay=0), {"bars": toy.bars(5)}, entropy=os.urandom) for _ in range(2)
