@@ -8,13 +8,22 @@ from collections.abc import Callable
 
 from fleetlink.events import Heard
 from fleetlink.frames import MAX_FRAME_BYTES
+from fleetlink.transfer import V2V_CHUNK_BYTES
 
 GROUP = "239.255.80.11"  # administratively scoped (RFC 2365), and sent with a TTL of 1
 CHECK_EVERY_S = 2.0
-REST_S = 0.05  # between readings: waking up costs more than a frame does, so they are taken in batches
+# Waking up costs more than a frame does, so frames are read in batches. Chunks would fill the buffer sooner.
+REST_S, REST_AFTER_CHUNKS_S = 0.12, 0.05
 HEADER_BYTES = 28  # IPv4 and UDP
 _IP_MULTICAST_ALL = 49  # linux/in.h; Python does not name it
 _FRAMES_PER_WAKE = 64  # so that a flood cannot starve the timers
+
+
+def _receive(opened: socket.socket) -> bytes | None:
+    try:
+        return opened.recv(MAX_FRAME_BYTES + 1)
+    except OSError:
+        return None
 
 
 class UdpLink:
@@ -46,7 +55,7 @@ class UdpLink:
                 with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as opened:
                     self._join(opened, index)
                     self._socket, self.problem = opened, None
-                    self._listen(opened)
+                    self._read(opened)
                     try:
                         while socket.if_nametoindex(self._interface) == index:
                             await asyncio.sleep(CHECK_EVERY_S)
@@ -66,20 +75,23 @@ class UdpLink:
         opened.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, membership)
         opened.bind((GROUP, self._port))
 
-    def _listen(self, opened: socket.socket) -> None:
-        if opened is self._socket:
-            asyncio.get_running_loop().add_reader(opened, self._read, opened)
-
     def _read(self, opened: socket.socket) -> None:
-        for _ in range(_FRAMES_PER_WAKE):
-            try:
-                frame = opened.recv(MAX_FRAME_BYTES + 1)
-            except OSError:
-                loop = asyncio.get_running_loop()
-                loop.remove_reader(opened)
-                loop.call_later(REST_S, self._listen, opened)
-                return
+        """By the clock while frames keep coming. In silence it waits for the socket."""
+        if opened is not self._socket:
+            return
+        loop, sizes = asyncio.get_running_loop(), []
+        loop.remove_reader(opened)
+        while len(sizes) < _FRAMES_PER_WAKE and (frame := _receive(opened)) is not None:
+            sizes.append(len(frame))
             self._tell(Heard(frame))
+        if not sizes:
+            loop.add_reader(opened, self._read, opened)
+        elif len(sizes) == _FRAMES_PER_WAKE:
+            loop.call_soon(self._read, opened)
+        else:
+            loop.call_later(
+                REST_S if max(sizes) < V2V_CHUNK_BYTES else REST_AFTER_CHUNKS_S, self._read, opened
+            )
 
     def _note(self, error: OSError) -> None:
         self.problem = f"the V2V interface {self._interface}: {error.strerror or error}"

@@ -41,5 +41,10 @@ class Ledger:
                 f"this unit has trained privately (ε = {self.spent.epsilon:.2f}), and one round without "
                 "privacy would undo that. Set privacy.epsilon in agent.toml, or privacy.give_up = true."
             )
-        if self.settings is not None and (obstacle := why_not_private(model, layout)):
+        # A unit in the field must still start, to get the policy that mends its model.
+        if (
+            self.settings is not None
+            and not self.spent.charges
+            and (obstacle := why_not_private(model, layout))
+        ):
             raise UserError(f"privacy.epsilon: {obstacle}.")

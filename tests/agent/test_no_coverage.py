@@ -1,5 +1,7 @@
 """Learning without the EPC, on a road where each car's training adds a step in a direction of its own."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -125,6 +127,32 @@ def test_a_drift_that_the_fleet_has_left_behind_is_dropped(meanwhile):
     road.run(8)
     assert [each["node"] for each in road.events("drift_dropped")] == ["c"]
     assert not road.events("drift_sent") and road["c"].learner.has_trained
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_through_power_cuts_and_patchy_coverage_no_update_counts_twice_and_all_rejoin(seed):
+    road, random = cut_off({name: 10 * index for index, name in enumerate(NAMES)}), Random(seed)
+    road.loss = 0.1
+    for _ in range(25):
+        name = random.choice(NAMES)
+        match random.choice(["reboot", "move", "move", "coverage"]):
+            case "reboot":
+                road.stop(name)
+                road.start(name)
+                road.disconnect(name)
+            case "move":
+                road.place(name, random.choice([0, 2000]))
+            case "coverage" if name not in road.subscriptions:
+                road.connect(name)
+                road.run(random.uniform(0, 8))
+                road.disconnect(name)
+        road.run(random.uniform(0, 15))
+    for name in NAMES:
+        road.connect(name)
+    road.run_to_round(road["epc"].line.version.number + 3)
+    assert road.events("drift_mixed") and road.events("drift_sent")
+    assert len(road.counted()) == len(set(road.counted())) and len(road.hashes()) == 1
+    assert not any(road[name].drift.rounds for name in NAMES)
 
 
 def test_a_car_in_a_garage_stops():
