@@ -79,7 +79,8 @@ class UdpLink:
         """By the clock while frames keep coming. In silence it waits for the socket."""
         if opened is not self._socket:
             return
-        loop, sizes = asyncio.get_running_loop(), []
+        loop = asyncio.get_running_loop()
+        sizes: list[int] = []
         loop.remove_reader(opened)
         while len(sizes) < _FRAMES_PER_WAKE and (frame := _receive(opened)) is not None:
             sizes.append(len(frame))
