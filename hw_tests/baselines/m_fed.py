@@ -53,8 +53,8 @@ class MFed:
         layout = network_for(self.model).layout
         update: Parts = {}
         for task in samples:
-            # Only what the car changed travels, or the codec and the server's momentum would also
-            # work on the gap between the task's encoder and the global one.
+            # Only what the car changed travels, and the means come out the same. A gap to the task's model
+            # would be sent anew each round, so the codec would carry it over twice, and swing ever wider.
             base = models.encoder(task, job.encoder)
             moved = {
                 name: values + (base[name] - encoder[name])
@@ -63,7 +63,11 @@ class MFed:
                 for name, values in trained.parts.items()
                 if name in base
             }
-            update |= models.pack(task, moved, trained.local.of(task).weights)
+            decoder = {
+                name: values + (fleet[task][name] - own[task][name])
+                for name, values in trained.local.of(task).weights.items()
+            }
+            update |= models.pack(task, moved, decoder)
         has_decoders = any(state.weights for state in trained.local.tasks.values())
         return TrainResult(update), trained if has_decoders else Kept(trained.local)
 

@@ -78,7 +78,7 @@ def test_ditto_draws_the_personal_model_towards_the_global_one():
     assert_pulled(pulled.local.of("mnist").weights, local.of("mnist").weights, decoder, centre, 2)
 
 
-def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_it():
+def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_its_change():
     job, data = job_at(1), samples(0, "mnist")
     m_fed = baseline("m-fed", MODEL, {"pull": 2})
     _, kept = m_fed.train(job_at(2), None, data, 7)
@@ -87,8 +87,23 @@ def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_it():
     free, local = products_round(m_fed.global_encoder(job.encoder), {"mnist": own}, data)
     pulled = kept.local.of("mnist").weights
     assert_pulled(pulled, local.of("mnist").weights, own, MODELS.decoder("mnist", job.encoder), 2)
-    np.testing.assert_equal(MODELS.decoder("mnist", sent.parts), pulled)
     np.testing.assert_equal(kept.parts, free.parts)
+    before, after = (MODELS.decoder("mnist", parts) for parts in (job.encoder, sent.parts))
+    for name, values in pulled.items():
+        np.testing.assert_allclose(after[name] - before[name], values - own[name], atol=1e-6)
+
+
+def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
+    m_fed, job, kept = baseline("m-fed", MODEL, {}), job_at(1), [None, None]
+    for round in range(3):
+        sent, kept = zip(
+            *(m_fed.train(job, kept[car], samples(car, "mnist"), round) for car in (0, 1)), strict=True
+        )
+        means = {name: (sent[0].parts[name] + sent[1].parts[name]) / 2 for name in sent[0].parts}
+        job = replace(job, encoder=job.encoder | means)
+    for name, values in MODELS.decoder("mnist", job.encoder).items():
+        first, second = (car.local.of("mnist").weights[name] for car in kept)
+        np.testing.assert_allclose(values, (first + second) / 2, atol=1e-6)
 
 
 def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_cars():
