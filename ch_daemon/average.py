@@ -1,31 +1,51 @@
 """The cluster's mean: line 2 of the paper's Algorithm 2."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from fleetlink.codec import Codec, Coded, encode_parts
 from fleetlink.contribution import FixedPointSum, check_and_bound
-from fleetlink.layout import Layout
-from fleetlink.messages import Contribution
-from fleetlink.wire import Message
+from fleetlink.layout import Layout, Parts
+from fleetlink.messages import Contribution, Receipt, Version
+from fleetlink.weighing import OPPOSED, agreements, is_slight, stands_out, weight
 
 
-class Carried(Message, frozen=True):
-    """What quantising dropped from the last mean."""
-
-    base: int = 0
-    parts: Coded = {}  # noqa: RUF012
+class ClusterMean(NamedTuple):
+    parts: Coded
+    residual: Coded
+    """What quantising dropped."""
+    updates: list[bytes]
+    """Those that are in it. The others go to the EPC one by one."""
 
 
 def cluster_mean(
-    updates: Sequence[Contribution], carried: Coded, layout: Layout, codec: Codec
-) -> tuple[Coded, Coded]:
-    """Each part is averaged over the cars that trained it. Returns the mean, and what to carry."""
+    updates: Mapping[bytes, Contribution], residual: Coded, layout: Layout, codec: Codec
+) -> ClusterMean:
+    """Each part is averaged over the cars that trained it, by their weights. Each update has its receipt."""
+    base = next(iter(updates.values())).base.peek(Version)
+    receipts = {key: update.receipts[0].peek(Receipt) for key, update in updates.items()}
+    values = {key: check_and_bound(update, layout) for key, update in updates.items()}
+    if base.evidence_caps:
+        judged = {key: parts for key, parts in values.items() if not is_slight([receipts[key]], base)}
+        for key in _opposed(judged, layout):
+            del values[key]
+    if len(values) < 2:
+        return ClusterMean({}, residual, [])
     sums: dict[str, FixedPointSum] = {}
-    counts: Counter[str] = Counter()
-    for update in updates:
-        for name, values in check_and_bound(update, layout).items():
-            sums.setdefault(name, FixedPointSum(values.size)).add(values)
-            counts[name] += 1
-    means = {name: sums[name].divided_by(counts[name]) for name in sorted(sums)}
-    return encode_parts(means, carried, layout, codec)
+    weights: defaultdict[str, float] = defaultdict(float)
+    for key in sorted(values):
+        for name, part in values[key].items():
+            share = weight(receipts[key], name, base)
+            sums.setdefault(name, FixedPointSum(part.size)).add(part, share)
+            weights[name] += share
+    means = {name: sums[name].divided_by(weights[name]) for name in sorted(sums)}
+    return ClusterMean(*encode_parts(means, residual, layout, codec), list(values))
+
+
+def _opposed(updates: Mapping[bytes, Parts], layout: Layout) -> list[bytes]:
+    """A mean would hide them from the EPC, which alone can compare them with the whole fleet's."""
+    cosines = agreements({key: (updates[key], 1.0) for key in sorted(updates)}, layout)
+    if len(cosines) == 2:
+        return [key for key, cosine in cosines.items() if cosine < OPPOSED]
+    return [key for key in cosines if stands_out(key, cosines)]

@@ -94,7 +94,7 @@ class Collector:
     def on_update(self, sender: str, update_id: bytes, update: Contribution) -> None:
         try:
             base = update.base.verify(Version, self._identity.credentials.epc_key).number
-            if self._line.policy.too_old(base, self._line.version.number):
+            if self._line.is_stale(base):
                 raise Refused("too old")
             if len(pack(update.parts)) > self._line.whole_bytes + MAX_OVERHEAD_BYTES:
                 raise Refused("larger than the model allows")
@@ -120,7 +120,7 @@ class Collector:
                 raise Refused("a second receipt for one version")
             self._keep_receipt(receipt.update, signed, now_s)
         # One that is too old may have been pruned without its receipt. The member must report it as lost.
-        if held is not None or not self._line.policy.too_old(receipt.base, self._line.version.number):
+        if held is not None or not self._line.is_stale(receipt.base):
             self._send(sender.name, Settle(receipt.update))
 
     def add_own(self, update_id: bytes, update: Contribution, receipt: Signed, now_s: float) -> None:
@@ -133,10 +133,10 @@ class Collector:
         self._out.store(f"held-receipt/{update_id.hex()}", None)
 
     def prune(self) -> None:
-        policy, newest = self._line.policy, self._line.version.number
-        self._receipted = {each for each in self._receipted if not policy.too_old(each[1], newest)}
+        policy, is_stale = self._line.policy, self._line.is_stale
+        self._receipted = {each for each in self._receipted if not is_stale(each[1])}
         for update_id, held in list(self.held.items()):
-            if held.vehicle in policy.revoked or policy.too_old(held.base, newest):
+            if held.vehicle in policy.revoked or is_stale(held.base):
                 if held.receipt is not None:
                     reason = "revoked" if held.vehicle in policy.revoked else "too old"
                     self._out.log("update_dropped", vehicle=held.vehicle, base=held.base, reason=reason)

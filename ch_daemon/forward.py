@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleetlink import topics
 from fleetlink.effects import Effects
 from fleetlink.identity import Identity
-from fleetlink.messages import MAX_PENDING, Contribution, ContributionParcel, Receipt, Verdict, Version
+from fleetlink.messages import LINEAGE_ENDED, MAX_PENDING, Contribution, ContributionParcel, Receipt, Verdict, Version
 from fleetlink.transfer import publish
 from fleetlink.wire import Stored, content_id, pack, stored_under, unpack
 
@@ -73,7 +73,7 @@ class Forwarder:
             for update in pending.apart:
                 self.add(update)
         else:
-            self.refusal = verdict.reason
+            self.refusal = "" if verdict.reason == LINEAGE_ENDED else verdict.reason
             self._drop(verdict.contribution, verdict.reason)
 
     def _hold(self, parcel: bytes, apart: tuple[Contribution, ...], due: bool) -> bytes:

@@ -7,16 +7,17 @@ still delivers what it holds.
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from ch_daemon.average import Carried, cluster_mean
+from ch_daemon.average import ClusterMean, cluster_mean
 from ch_daemon.collect import Collector, Held
 from ch_daemon.forward import Forwarder
 from fleetlink.codec import Coded
 from fleetlink.effects import Effects
 from fleetlink.errors import Refused
 from fleetlink.identity import Identity
-from fleetlink.messages import Contribution, V2VMessage
+from fleetlink.messages import Contribution, V2VMessage, Version
+from fleetlink.residual import Residual
 from fleetlink.version import Line
-from fleetlink.wire import Stored, pack, unpack
+from fleetlink.wire import Stored
 
 RECEIPT_WAIT_S = 2.0  # a receipt follows its confirmation within a few frames, or not for a long time
 
@@ -34,7 +35,8 @@ class Head:
         self._out = out
         self.collector = Collector(identity, stored, line, send, out)
         self.forwarder = Forwarder(identity, stored, out)
-        self._carried = unpack(stored["head-carried"], Carried) if "head-carried" in stored else Carried()
+        self._name = identity.name
+        self._residual = Residual(stored, "head-carried", out)
         self._averaging = False
 
     def close_ready(self, owing: Mapping[str, int], now_s: float) -> None:
@@ -61,35 +63,45 @@ class Head:
         )
 
     def _close(self, group: dict[bytes, Held]) -> None:
-        updates = [held.update for held in group.values()]
-        if len(updates) == 1:
-            self._forward(group, updates[0].parts)  # quantising again would only add noise
-            return
-        self._averaging = True
-        stale = self._line.policy.too_old(self._carried.base, self._line.version.number)
-        carried = {} if stale else self._carried.parts
-        work = partial(cluster_mean, updates, carried, self._line.layout, self._line.policy.settings.codec)
-        self._out.compute(work, partial(self._averaged, group))
+        base = next(iter(group.values())).update.base.peek(Version)
+        # The EPC wants to see what a car that it doubts has sent, and trusts no mean from such a head.
+        averaged = {
+            key: held for key, held in group.items() if not {held.vehicle, self._name} & base.doubts.keys()
+        }
+        if len(averaged) < 2:  # quantising a single update again would only add noise
+            averaged = {}
+        self._forward_each({key: held for key, held in group.items() if key not in averaged})
+        if averaged:
+            self._averaging = True
+            updates = {key: _with_receipt(held) for key, held in averaged.items()}
+            line, residual = self._line, self._residual.take(base, self._line.policy)
+            work = partial(cluster_mean, updates, residual, line.layout, line.policy.settings.codec)
+            self._out.compute(work, partial(self._averaged, base, averaged))
 
-    def _averaged(self, group: dict[bytes, Held], mean: tuple[Coded, Coded] | Refused, now_s: float) -> None:
+    def _averaged(
+        self, base: Version, group: dict[bytes, Held], mean: ClusterMean | Refused, now_s: float
+    ) -> None:
         self._averaging = False
         if not group.keys() <= self.collector.held.keys():
             return  # one was pruned meanwhile; the rest are averaged again
-        if isinstance(mean, Refused):
-            for update_id, held in group.items():
-                self._forward({update_id: held}, held.update.parts)
-            return
-        self._carried = Carried(next(iter(group.values())).base, mean[1])
-        self._out.store("head-carried", pack(self._carried))
-        self._forward(group, mean[0])
+        if not isinstance(mean, Refused):
+            self._residual.keep(base, mean.residual)
+            if mean.updates:
+                self._forward({key: group.pop(key) for key in mean.updates}, mean.parts)
+        self._forward_each(group)
+
+    def _forward_each(self, group: dict[bytes, Held]) -> None:
+        for update_id, held in group.items():
+            self._forward({update_id: held}, held.update.parts)
 
     def _forward(self, group: dict[bytes, Held], parts: Coded) -> None:
-        apart = tuple(
-            Contribution(held.update.base, held.update.parts, (held.receipt,))
-            for held in group.values()
-            if held.receipt is not None
-        )
+        apart = tuple(map(_with_receipt, group.values()))
         mean = Contribution(apart[0].base, parts, tuple(update.receipts[0] for update in apart))
         self.forwarder.add(mean, apart if len(apart) > 1 else ())
         for update_id in group:
             self.collector.release(update_id)
+
+
+def _with_receipt(held: Held) -> Contribution:
+    assert held.receipt is not None
+    return Contribution(held.update.base, held.update.parts, (held.receipt,))

@@ -1,22 +1,37 @@
 """The earlier versions that a fleet has kept."""
 
-from epc_server.core.versions import history_key
+from epc_server.core.history import history_key, kept_numbers, mended_line, open_kept
 from fleetlink.effects import Effects
-from fleetlink.errors import UserError
+from fleetlink.errors import Refused, UserError
 from fleetlink.layout import Parts
-from fleetlink.messages import Release, Version
-from fleetlink.version import Line, open_release
-from fleetlink.wire import Stored, unpack
+from fleetlink.messages import Version
+from fleetlink.version import Line
+from fleetlink.wire import Stored
+
+
+def fleet_line(stored: Stored) -> Line:
+    try:
+        return mended_line(stored, Effects())
+    except Refused as refusal:
+        raise UserError(f"the fleet's state.db is damaged ({refusal}). Restore it from a backup.") from None
 
 
 def kept_version(stored: Stored, number: int | None) -> tuple[Line, Version, Parts]:
     """The fleet's line, and the version with this number, or else the newest."""
-    line = Line(stored, Effects())
+    line = fleet_line(stored)
     if number is None:
         return line, line.version, line.encoder
     if history_key(number) not in stored:
-        kept = sorted(int(key.rpartition("/")[2]) for key in stored if key.startswith("history/"))
-        later = f", and {kept[1]} to {kept[-1]}" if len(kept) > 1 else ""
-        raise UserError(f"there is no round {number}. The fleet has kept round 0{later}.")
-    release = unpack(stored[history_key(number)], Release)
-    return line, release.version.peek(Version), open_release(release, line.encoder, line.layout)
+        raise UserError(f"there is no round {number}. The fleet has kept {_ranges(kept_numbers(stored))}.")
+    try:
+        release, encoder = open_kept(stored, number, line)
+    except Refused:
+        raise UserError(f"the fleet's copy of round {number} is damaged. Choose a round next to it.") from None
+    return line, release.version.peek(Version), encoder
+
+
+def _ranges(numbers: list[int]) -> str:
+    kept = set(numbers)
+    firsts, lasts = ([number for number in numbers if number + step not in kept] for step in (-1, 1))
+    spans = (f"{first} to {last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True))
+    return f"round{'s' * (len(numbers) > 1)} {', '.join(spans)}"

@@ -13,6 +13,11 @@ def plain_name(name: str) -> str:
     return joined.lstrip("0") or "0" if joined.isdecimal() else re.sub(r"(?<=\w)-(?=\w)", " ", joined)
 
 
+def extends(classes: Sequence[str], earlier: Sequence[str]) -> bool:
+    """Whether each earlier class still has its place."""
+    return match_classes(earlier, classes) == list(range(len(earlier)))
+
+
 def match_classes(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
     """Each name's place among `classes`, or None. No two names get the same place."""
     places: list[int | None] = [None] * len(names)

@@ -72,6 +72,8 @@ class Conditions:
     """The day's cellular budget is, so the car acts like one without a modem."""
     tasks: frozenset[str] | None = None
     """Those that the car has data for. None is all."""
+    unsound_models: frozenset[str] = frozenset()
+    """The tasks whose served file is missing, or fails its checksum."""
 
 
 Event = Tick | Heard | Moved | Connected | Disconnected | Delivered | Trained | Computed | Conditions

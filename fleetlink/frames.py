@@ -4,6 +4,7 @@ to one car is sealed again with a key that only the two share."""
 import functools
 from dataclasses import dataclass
 from random import Random
+from typing import ClassVar
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -11,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from fleetlink.errors import Refused
 from fleetlink.group_key import GroupKey, GroupKeys
 from fleetlink.identity import Card, Identity, Signed
-from fleetlink.messages import Hello, V2VMessage
+from fleetlink.messages import Hello, Renumber, V2VMessage
 from fleetlink.wire import WIRE_FORMAT, Message, Name, Number, pack, strip_format, unpack, unpack_one_of
 
 MAX_FRAME_BYTES = 1400
@@ -24,6 +25,8 @@ _TAG_BYTES = 16
 
 
 class Frame(Message, frozen=True):
+    signed_as: ClassVar[bytes] = b"Frame"
+
     sender: Name
     to: Name | None
     boot: Number
@@ -38,6 +41,14 @@ class _Envelope(Message, frozen=True):
     signature: bytes = b""
 
 
+class Replayed(Refused):
+    """The sender may also have been restored from a backup, and so count from an earlier start."""
+
+    def __init__(self, sender: str, newest: Renumber) -> None:
+        super().__init__("replayed")
+        self.sender, self.newest = sender, newest
+
+
 @dataclass(slots=True)
 class _Peer:
     card: Card
@@ -50,7 +61,9 @@ class _Peer:
         ahead = frame.count - self.count
         if frame.boot > self.boot or (frame.boot == self.boot and ahead >= REPLAY_WINDOW):
             self.boot, self.count, self.window = frame.boot, frame.count, 1
-        elif frame.boot < self.boot or ahead <= -REPLAY_WINDOW or (ahead <= 0 and self.window >> -ahead & 1):
+        elif frame.boot < self.boot or ahead <= -REPLAY_WINDOW:
+            raise Replayed(frame.sender, Renumber(self.boot, self.count))
+        elif ahead <= 0 and self.window >> -ahead & 1:
             raise Refused("replayed")
         elif ahead > 0:
             self.count, self.window = frame.count, (self.window << ahead | 1) % (1 << REPLAY_WINDOW)
@@ -65,9 +78,9 @@ class Frames:
         self.group_keys = GroupKeys(identity.group_key)
         self.revocations = 0
         """How many the car knows of."""
-        self._boot = boot
+        self.boot = boot
         self._random = random
-        self._count = 0
+        self.count = 0
         self._peers: dict[str, _Peer] = {}
         self.met_stranger = False
         """Set when a new car is heard, which probably lacks our card."""
@@ -82,20 +95,20 @@ class Frames:
 
     def seal(self, message: V2VMessage, to: str | None, with_card: bool = False) -> bytes:
         """`to` must have a `card`."""
-        self._count += 1
+        self.count += 1
         nonce = self._random.randbytes(_NONCE_BYTES)
         # Whoever is handed a key could read neither a frame under that key nor our HELLOs with the card.
         key = self.group_keys[0] if isinstance(message, GroupKey) else self.group_key
         card = self._identity.credentials.card if with_card or isinstance(message, GroupKey) else None
         if to is None:
             signed = self._identity.keys.sign(
-                Frame(self._name, None, self._boot, self._count, pack(message), card)
+                Frame(self._name, None, self.boot, self.count, pack(message), card)
             )
             envelope = _Envelope(signed.body, signed.signature)
         else:
-            header = pack((self._name, to, self._boot, self._count))
+            header = pack((self._name, to, self.boot, self.count))
             body = self._pair_cipher(self._peers[to]).encrypt(nonce, pack(message), header)
-            envelope = _Envelope(pack(Frame(self._name, to, self._boot, self._count, body, card)))
+            envelope = _Envelope(pack(Frame(self._name, to, self.boot, self.count, body, card)))
         clear = WIRE_FORMAT + key.epoch.to_bytes(2, "big")
         return clear + nonce + _cipher(key.secret).encrypt(nonce, pack(envelope), clear)
 

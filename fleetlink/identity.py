@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -18,7 +18,13 @@ from fleetlink.group_key import LAST_EPOCH, Epoch, GroupKey
 from fleetlink.topics import EPC
 from fleetlink.wire import Bytes32, Message, Name, pack, unpack
 
-M = TypeVar("M", bound=msgspec.Struct)
+
+class Signable(Protocol):
+    signed_as: ClassVar[bytes]
+    """Its signature covers this tag, so it never passes for another kind of message. Never change one."""
+
+
+M = TypeVar("M", bound=Signable)
 SECRET_BYTES = 32
 
 # Signatures that this process has checked or made. Every update names the same signed version,
@@ -48,9 +54,8 @@ class Signed(Message, frozen=True):
         return unpack(self.body, kind)
 
 
-def _in_context(kind: type, body: bytes) -> bytes:
-    """A signature covers the class's name, so it never passes for another kind of message."""
-    return kind.__name__.encode() + b"\0" + body
+def _in_context(kind: type[Signable], body: bytes) -> bytes:
+    return kind.signed_as + b"\0" + body
 
 
 def _claim(signing_key: bytes, signature: bytes, message: bytes) -> _Claim:
@@ -64,6 +69,8 @@ def _remember_good(claim: _Claim) -> None:
 
 
 class Card(Message, frozen=True):
+    signed_as: ClassVar[bytes] = b"Card"
+
     name: Name
     signing_key: Bytes32
     exchange_key: Bytes32
@@ -92,10 +99,10 @@ class Keys:
     def card(self, name: str) -> Card:
         return Card(name, self.signing_key, self._exchanger.public_key().public_bytes_raw())
 
-    def sign(self, message: msgspec.Struct) -> Signed:
+    def sign(self, message: Signable) -> Signed:
         return self.sign_bytes(type(message), pack(message))
 
-    def sign_bytes(self, kind: type, body: bytes) -> Signed:
+    def sign_bytes(self, kind: type[Signable], body: bytes) -> Signed:
         in_context = _in_context(kind, body)
         signature = self._signer.sign(in_context)
         _remember_good(_claim(self.signing_key, signature, in_context))

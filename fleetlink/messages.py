@@ -1,13 +1,13 @@
 """Everything that crosses a link. No field here can hold a sample or a decoder."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
 from fleetlink.codec import Coded
 from fleetlink.group_key import Epoch, GroupKey
 from fleetlink.identity import SealedKey, Signed
-from fleetlink.training import Score
+from fleetlink.serving import Pick, Score, Served, Vouched
 from fleetlink.turns import Turn
 from fleetlink.wire import Bytes32, Id, Magnitude, Message, Name, Number, Text
 
@@ -15,6 +15,10 @@ MAX_MEMBERS = 16  # their names fit in one HELLO
 MAX_MISSING = 240  # their indices fit in one frame
 MAX_PENDING = 64  # contributions that a car keeps for the EPC
 MAX_KEYS = 64  # tasks, parts or counters in one message
+MAX_DOUBTS = 256  # cars that a version doubts; about 25 bytes each
+NEWEST = 2**53
+LINEAGE_ENDED = "a rollback, new trial or restore came first"
+"""Why an update is dropped through no fault of its car."""
 
 Role = Literal["IN", "SE", "CH", "CM"]
 Latitude = Annotated[float, Meta(ge=-90, le=90)]
@@ -23,12 +27,32 @@ Speed = Annotated[float, Meta(ge=0, le=1e4)]
 Heading = Annotated[float, Meta(ge=0, le=360)]
 Position = tuple[Latitude, Longitude, Speed | None, Heading | None]
 Norms = Annotated[dict[Text, Magnitude], Meta(max_length=MAX_KEYS)]
+Evidence = Annotated[dict[Text, Number], Meta(max_length=MAX_KEYS)]
+
+
+class Doubt(Message, frozen=True):
+    """The EPC's doubt about one car."""
+
+    trust: Annotated[float, Meta(gt=0, le=1)]
+    reason: Text
+    """`length`, `direction` or `labels`; `disputed` if no majority says who is wrong; else `watched`."""
+
+
+class LabelCheck(Message, frozen=True):
+    """How the fleet's version answers some of a car's training samples. Chance is 0, and 1 is best."""
+
+    agreement: Annotated[float, Meta(ge=-1, le=1)]
+    confidence: Annotated[float, Meta(ge=-1, le=1)]
+    """The agreement that its own probabilities promise."""
+
 
 # Signed documents
 
 
 class Version(Message, frozen=True):
     """Signed by the EPC."""
+
+    signed_as: ClassVar[bytes] = b"Version"
 
     number: Number
     sha256: Bytes32
@@ -42,10 +66,26 @@ class Version(Message, frozen=True):
     """The longest update to it that counts in full, by part."""
     turn: Turn | None = None
     """The cars that are to train it. None is all."""
+    lineage: Number = 0
+    """The version that began its lineage: the first, or that of a rollback, new trial or restore."""
+    rollback: Number = 0
+    """The version that the latest rollback made. No earlier one may be served, unless it is released."""
+    seed: int | None = None
+    """Its trial's, which the class anchors come from."""
+    vouched: Vouched = {}  # noqa: RUF012
+    evidence_caps: Evidence = {}  # noqa: RUF012
+    """By part, the evidence that gives an update its full weight. Without one, all weigh the same."""
+    doubts: Annotated[dict[Name, Doubt], Meta(max_length=MAX_DOUBTS)] = {}  # noqa: RUF012
+
+    @property
+    def pick(self) -> Pick:
+        return Pick(self.number, self.sha256[:8])
 
 
 class Receipt(Message, frozen=True):
     """Signed once by a car: only `head` may deliver its update to version `base`."""
+
+    signed_as: ClassVar[bytes] = b"Receipt"
 
     vehicle: Name
     base: Number
@@ -53,10 +93,14 @@ class Receipt(Message, frozen=True):
     head: Name
     norms: Norms
     """By the parts that it trained."""
+    evidence: Evidence = {}  # noqa: RUF012
+    """The samples behind each of them."""
 
 
 class Contribution(Message, frozen=True):
     """One update, or a cluster's mean. A part weighs as much as the receipts that name it."""
+
+    signed_as: ClassVar[bytes] = b"Contribution"
 
     base: Signed
     parts: Coded
@@ -65,6 +109,8 @@ class Contribution(Message, frozen=True):
 
 class Report(Message, frozen=True):
     """Signed by a car: how it stands, and what it needs."""
+
+    signed_as: ClassVar[bytes] = b"Report"
 
     vehicle: Name
     boot: Number
@@ -81,6 +127,7 @@ class Report(Message, frozen=True):
     """Its one update to this version has left its hands."""
     updates_trained: Number
     scores: Annotated[dict[Text, Score], Meta(max_length=MAX_KEYS)]
+    """Of the version `scored_round`, whether the car serves it or not."""
     scored_round: Number
     link_bytes: Annotated[dict[Text, Number], Meta(max_length=MAX_KEYS)]
     waiting_for: Annotated[tuple[Text, ...], Meta(max_length=16)]
@@ -90,6 +137,16 @@ class Report(Message, frozen=True):
     proof: tuple[Signed, Signed] | None = None
     """Its version and policy, when the EPC seems to have forgotten them."""
     key_epoch: Epoch = 0
+    wire_format: Number = 1
+    served: Annotated[dict[Text, Served], Meta(max_length=MAX_KEYS)] = {}  # noqa: RUF012
+    label_checks: Annotated[dict[Text, LabelCheck | None], Meta(max_length=MAX_KEYS)] = {}  # noqa: RUF012
+    """Of the version `scored_round`, for each task with classes that the car trains."""
+    wants: Number | None = None
+    """A version of which it needs a whole copy, or `NEWEST`."""
+    wants_answer: bool = False
+    """Even if this report comes by way of its head."""
+    privacy: Signed | None = None
+    """What it has `Spent`."""
 
 
 class Verdict(Message, frozen=True):
@@ -102,6 +159,8 @@ class Verdict(Message, frozen=True):
 class Answer(Message, frozen=True):
     """Signed by the EPC. To the whole fleet, it asks every car for a report."""
 
+    signed_as: ClassVar[bytes] = b"Answer"
+
     vehicle: Name | None
     round: Number
     sha256: Bytes32
@@ -110,6 +169,14 @@ class Answer(Message, frozen=True):
     verdicts: tuple[Verdict, ...] = ()
     problem: Text = ""
     group_key: SealedKey | None = None
+    session: Number | None = None
+    """That of the report which it answers. An answer from before the car's start is told apart by it."""
+    boot: Number | None = None
+    """The car's highest so far, if its present one is not above that."""
+    privacy: Signed | None = None
+    """What the car has `Spent`, if it seems to have forgotten some."""
+    vouched: Vouched | None = None
+    """If that has changed since the version `round`, and no other is about to follow."""
 
 
 # Parcels, which travel in chunks
@@ -157,9 +224,16 @@ class DriftParcel(Message, frozen=True, tag=7):
     """In a mean: the members' parcels that are in it."""
 
 
-FromEpc = Release | PolicyParcel | AnswerParcel
+class MemberParcel(Message, frozen=True, tag=8):
+    """For a head to hand to a member that has no modem."""
+
+    vehicle: Name
+    parcel: bytes
+
+
+FromEpc = Release | PolicyParcel | AnswerParcel | MemberParcel
 ToEpc = ContributionParcel | ReportParcel
-FromNeighbour = Release | PolicyParcel | UpdateParcel | ReportParcel | DriftParcel
+FromNeighbour = Release | PolicyParcel | UpdateParcel | ReportParcel | AnswerParcel | DriftParcel
 
 # V2V messages, one to a frame
 
@@ -237,4 +311,11 @@ class Settle(Message, frozen=True, tag=8):
     update: Id
 
 
-V2VMessage = Hello | Chunk | Missing | Want | Confirm | Reject | Commit | Settle | GroupKey
+class Renumber(Message, frozen=True, tag=10):
+    """The newest frame that the sender has had from the car that it writes to."""
+
+    boot: Number
+    count: Number
+
+
+V2VMessage = Hello | Chunk | Missing | Want | Confirm | Reject | Commit | Settle | GroupKey | Renumber

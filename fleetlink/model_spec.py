@@ -59,6 +59,8 @@ class TaskSpec(Section, frozen=True):
     """A signal's usual lowest and highest value. The encoder sees them as −1 and 1."""
     output_range: tuple[float, float] | None = None
     """The same for the targets of a task without classes."""
+    known_classes: tuple[str, ...] = ()
+    """Every class that the task has had, in the order of its decoder's outputs. `update-model` keeps it."""
 
     def __post_init__(self) -> None:
         if self.kind == "classification" and len(self.classes) < 2:
@@ -68,6 +70,8 @@ class TaskSpec(Section, frozen=True):
         folded = {name.strip().casefold() for name in self.classes}
         if len(folded) < len(self.classes) or "" in folded:
             raise ValueError("each class needs a name of its own")
+        if self.known_classes and not set(self.classes) <= set(self.known_classes):
+            raise ValueError("known_classes lacks some of the classes. Leave it out: update-model keeps it")
         if self.kind == "custom" and not (self.decoder and self.loss):
             raise ValueError("a custom task needs a decoder and a loss")
         if self.decoder == "anchors" and not self.classes:
@@ -85,6 +89,10 @@ class TaskSpec(Section, frozen=True):
             raise ValueError(
                 f"gnss_speed makes a regression with one output, on a signal of [{SPEED_WINDOW_S}]"
             )
+
+    @property
+    def decoder_classes(self) -> tuple[str, ...]:
+        return self.known_classes or self.classes
 
     @property
     def trains_only_the_encoder(self) -> bool:

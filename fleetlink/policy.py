@@ -2,12 +2,13 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
 from fleetlink.codec import Codec
 from fleetlink.model_spec import ModelSpec
+from fleetlink.serving import EVERY_CAR, Pick
 from fleetlink.settings import Count, NotNegative, Positive, Section, Share
 from fleetlink.training import Training
 
@@ -53,9 +54,11 @@ class Rounds(Section, frozen=True):
 
 class Aggregation(Section, frozen=True):
     rule: str = "mean"
-    """`mean` weighs every car the same. `paper` is the plain mean of clusters, with no clipping.
+    """`mean` weighs the cars as `weights` says. `paper` is the plain mean of clusters, with no clipping.
     `median` and `trimmed_mean` work on the senders' means, for up to 200 senders a round.
     `package.file:Class` is your own."""
+    weights: Literal["evidence", "equal"] = "evidence"
+    """Under `mean`, a car weighs by its `evidence` and its reliability, or all are `equal`."""
     optimizer: str | None = None
     """`fedavg`, `momentum`, `fedadam`, or your own as `package.file:Class`.
     Unset, it is `momentum`, or `fedavg` under the rule `paper`."""
@@ -119,11 +122,18 @@ class FleetSettings(Section, frozen=True):
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     """Signed by the EPC. Cars follow the highest serial."""
 
+    signed_as: ClassVar[bytes] = b"Policy"
+
     settings: FleetSettings
     model: ModelSpec
     paused: bool = False
     revoked: tuple[str, ...] = ()
     serial: int = 0
+    releases: dict[str, Pick | None] = {}
+    """What the operator wants a car, or `EVERY_CAR`, to serve. None exempts a car."""
+
+    def released_to(self, vehicle: str) -> Pick | None:
+        return self.releases.get(vehicle, self.releases.get(EVERY_CAR))
 
     def learns_at(self, step: int) -> bool:
         return not self.paused and not 0 < self.settings.rounds.stop_at <= step

@@ -1,6 +1,6 @@
 """Differential privacy: a unit's own settings, and the record of what it has spent."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -43,6 +43,10 @@ class Charge(msgspec.Struct, frozen=True):
 
 
 class Spent(msgspec.Struct, frozen=True):
+    """A unit signs it, and the EPC keeps a copy for the day on which the unit is restored from a backup."""
+
+    signed_as: ClassVar[bytes] = b"Spent"
+
     charges: tuple[Charge, ...] = ()
     epsilon: float = 0.0
     delta: float = 0.0

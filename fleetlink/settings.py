@@ -18,10 +18,11 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Section(msgspec.Struct, frozen=True):
     """A table of settings. The string below each field describes it in the settings reference.
 
-    `__post_init__` may raise ValueError with a sentence for the user.
+    `__post_init__` may raise ValueError with a sentence for the user. `build_settings` refuses a key that
+    it does not know. Decoding passes over one, so that a newer EPC's policy does not shut a car out.
     """
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import msgspec
-
 from fleetlink.layout import Layout, Parts
+from fleetlink.messages import LabelCheck, Version
 from fleetlink.model_spec import ModelSpec
 from fleetlink.privacy import Privacy, Spent
+from fleetlink.serving import Pick, Score, Served, Vouched
 from fleetlink.settings import Count, NotNegative, Positive, Section, Share
 
 Entropy = Callable[[int], bytes]
@@ -42,13 +42,21 @@ class Training(Section, frozen=True):
         return self.learning_rate * max(self.decay_floor, self.decay ** (step // self.decay_rounds))
 
 
-class Score(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How the serving model does on the car's own held-out samples. None where there are none."""
+@dataclass(frozen=True)
+class ServingOrders:
+    """What decides which models the car serves, besides its own samples."""
 
-    samples: int
-    accuracy: float | None = None
-    error: float | None = None
-    """The mean absolute error of a regression, or the loss of a custom task."""
+    digest: bytes = b""
+    """With the job's round, the `Pick` of its version."""
+    rollback: int = 0
+    released: Pick | None = None
+    vouched: Vouched = field(default_factory=dict)
+    versions: dict[Pick, tuple[Version, Parts]] = field(default_factory=dict)
+    """Those among the picks that the car holds."""
+    mislabelled: bool = False
+    """The fleet has outvoted the car's labels, so they judge nothing."""
+    at_once: bool = True
+    """False while more versions follow, so that some may be left unwritten."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,9 @@ class TrainJob:
     """Above 0, this is that round without the EPC, and `encoder` is the car's own."""
     privacy: Privacy | None = None
     spent: Spent = field(default_factory=Spent)
+    serving: ServingOrders = field(default_factory=ServingOrders)
+    solo: bool = False
+    """The car's labels are in dispute, so it trains and serves an encoder of its own."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,12 @@ class TrainResult:
     parts: Parts = field(default_factory=dict)
     """The new values of the parts that were trained. Empty without data, or when `learn` was False."""
     scores: dict[str, Score] = field(default_factory=dict)
+    """Of the job's version, by task."""
     problem: str | None = None
     """Why this job failed, such as divergence or a crash. The core tries again later."""
     spent: Spent | None = None
     """After a private job, all that the unit has spent."""
+    evidence: dict[str, int] = field(default_factory=dict)
+    """By part."""
+    served: dict[str, Served] = field(default_factory=dict)
+    label_checks: dict[str, LabelCheck | None] = field(default_factory=dict)

@@ -12,7 +12,7 @@ import numpy as np
 from fleetlink.errors import Refused
 from fleetlink.layout import Parts
 
-WIRE_FORMAT = b"\x01"
+WIRE_FORMAT = b"\x02"
 """The first byte of every V2V frame and MQTT payload."""
 
 NAME_PATTERN = r"\A[A-Za-z0-9][A-Za-z0-9_.-]{0,31}\Z"  # safe in a topic, a path and a certificate
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Message(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    """Fields travel by position, so a new one goes last and has a default."""
+    """Fields travel by position, so a new one goes last and has a default. Older readers pass over it."""
 
 
 pack = msgspec.msgpack.encode
@@ -51,9 +51,13 @@ def _decoder(kind: Any) -> "msgspec.msgpack.Decoder[Any]":
     return msgspec.msgpack.Decoder(kind)
 
 
+class OtherFormat(Refused):
+    pass
+
+
 def strip_format(data: bytes) -> bytes:
     if not data.startswith(WIRE_FORMAT):
-        raise Refused("unknown wire format: the sender runs another release, or is not of a fleet")
+        raise OtherFormat("unknown wire format: the sender runs another release, or is not of a fleet")
     return data[len(WIRE_FORMAT) :]
 
 
@@ -75,4 +79,7 @@ def pack_parts(parts: Parts) -> bytes:
 
 
 def unpack_parts(data: bytes) -> Parts:
-    return {name: np.frombuffer(raw, "<f4") for name, raw in msgpack.unpackb(data).items()}
+    try:
+        return {name: np.frombuffer(raw, "<f4") for name, raw in unpack(data, dict[str, bytes]).items()}
+    except ValueError:
+        raise Refused("malformed message") from None

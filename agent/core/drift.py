@@ -56,10 +56,7 @@ class Drift:
         assert base is not None
         version = line.version
         if (
-            version.trial != base.trial
-            or version.step < base.step
-            or line.policy.too_old(base.number, version.number)
-        ):
+line.is_stale(base.number)):
             return {}
         # The car's update to `base` itself was made before, so the next version is the first that is on time.
         weight = np.float32(freshness(version.number - base.number - 1))

@@ -13,9 +13,11 @@ from ch_daemon.collect import Collector
 from fleetlink.effects import Effects
 from fleetlink.identity import Identity, Signed
 from fleetlink.messages import (
+    LINEAGE_ENDED,
     Commit,
     Confirm,
     Contribution,
+    Evidence,
     Norms,
     Receipt,
     Reject,
@@ -33,6 +35,7 @@ REJECTED_FOR_S = 20.0  # a head that was full may have room again, and a car wit
 class _Kept(Message, frozen=True):
     update: Contribution
     norms: Norms
+    evidence: Evidence = {}  # noqa: RUF012
 
 
 @dataclass
@@ -85,14 +88,15 @@ class Member:
     def bases(self) -> list[int]:
         return [update.base for update in self._updates.values()]
 
-    def add(self, contribution: Contribution, norms: Norms) -> None:
-        update = self._hold(_Kept(contribution, norms))
+    def add(self, contribution: Contribution, norms: Norms, evidence: Evidence) -> None:
+        update = self._hold(_Kept(contribution, norms, evidence))
         self._out.store(f"update/{update.base}", pack(update.kept))
 
     def route(self, head: str | None, is_head: bool, online: bool, now_s: float) -> None:
         for update_id, update in list(self._updates.items()):
-            if self._line.policy.too_old(update.base, self._line.version.number):
-                reason = "no link in time" if update.receipt is None else "head left before the receipt"
+            if self._line.is_stale(update.base):
+                late = "no link in time" if update.receipt is None else "head left before the receipt"
+                reason = LINEAGE_ENDED if update.base < self._line.version.lineage else late
                 self._out.log("update_dropped", vehicle=self._identity.name, base=update.base, reason=reason)
                 self._forget(update_id)
             elif update.receipt is not None:
@@ -133,6 +137,7 @@ class Member:
         return (
             neighbour is not None
             and neighbour.hello.online
+            and head not in self._line.version.doubts
             and not update.rejected_by(head, now_s)
             and max(now_s - update.offered_at_s, transfer_s) < self._patience_s
             and (not self._by_link_life or self._vib.stays_for(neighbour, transfer_s + RETRY_S))
@@ -152,7 +157,7 @@ class Member:
     def _sign(self, update_id: bytes, head: str) -> Signed:
         update = self._updates[update_id]
         return self._identity.keys.sign(
-            Receipt(self._identity.name, update.base, update_id, head, update.kept.norms)
+            Receipt(self._identity.name, update.base, update_id, head, update.kept.norms, update.kept.evidence)
         )
 
     def _commit(self, update: _Update, now_s: float) -> None:

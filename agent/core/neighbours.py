@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from agent.core.election import Election
 from agent.core.member import Member
 from agent.core.mixing import Mixing
-from agent.core.radio import Radio
-from agent.core.uplink import MIN_REPORT_GAP_S
+from agent.core.radio import RENUMBER_GAP_S, Radio
+from agent.core.uplink import MIN_REPORT_GAP_S, Uplink
 from agent.core.versions import Versions
 from agent.core.vib import Vib
 from ch_daemon.broadcast import relay
@@ -15,9 +15,10 @@ from ch_daemon.collect import Collector
 from fleetlink import topics
 from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.frames import epoch_of
+from fleetlink.frames import Replayed, epoch_of
 from fleetlink.group_key import GroupKey
 from fleetlink.messages import (
+    AnswerParcel,
     Chunk,
     Commit,
     Confirm,
@@ -28,6 +29,7 @@ from fleetlink.messages import (
     PolicyParcel,
     Reject,
     Release,
+    Renumber,
     Settle,
     UpdateParcel,
     Want,
@@ -52,15 +54,21 @@ class Neighbours:
     member: Member
     collector: Collector
     mixing: Mixing
+    uplink: Uplink
     out: Effects
     _wanted_at_s: float = -math.inf
     _want: Want | None = None
     _times_wanted: int = 0
-    _relayed_at_s: dict[tuple[str, str], float] = field(default_factory=dict)
+    _busy_until_s: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def on_frame(self, data: bytes, now_s: float) -> bool:
         """Whether it was more than a HELLO, which waits for the next tick."""
-        opened = self.radio.frames.open(data)
+        try:
+            opened = self.radio.frames.open(data)
+        except Replayed as replay:
+            if self._in_turn(replay.sender, "renumber", RENUMBER_GAP_S, now_s):
+                self.radio.send(replay.sender, replay.newest)
+            raise
         if opened is None:
             return False
         frame, message = opened
@@ -91,6 +99,8 @@ class Neighbours:
                 self.member.on_settle(sender, message)
             case GroupKey():
                 self.radio.adopt_key(message)
+            case Renumber():
+                self.radio.renumber(message, now_s)
         return True
 
     def tick(self, online: bool, now_s: float) -> None:
@@ -105,7 +115,7 @@ class Neighbours:
             for each in nearby.values()
             if each.hello.round > version.number or each.hello.policy > serial
         ]
-        if not ahead:
+        if not ahead or self.line.damaged:
             return
         if (want := Want(version.number, version.sha256, serial)) != self._want or online:
             self._want, self._times_wanted = want, 0
@@ -133,6 +143,8 @@ class Neighbours:
             self.versions.on_release(parcel, "v2v", now_s)
         elif isinstance(parcel, PolicyParcel):
             self.versions.on_policy(parcel.policy)
+        elif isinstance(parcel, AnswerParcel):
+            self.uplink.on_relayed(parcel, now_s)
         elif isinstance(parcel, DriftParcel):
             self.mixing.on_parcel(sender, chunk.parcel, parcel, now_s)
         elif sender not in self.election.members:
@@ -145,10 +157,8 @@ class Neighbours:
 
     def _in_turn(self, sender: str, request: str, gap_s: float, now_s: float) -> bool:
         """Limits how often a neighbour can make us work, allowing for its frames' delays."""
-        self._relayed_at_s = {
-            key: at_s for key, at_s in self._relayed_at_s.items() if now_s - at_s < gap_s / 4
-        }
-        if (sender, request) in self._relayed_at_s:
+        self._busy_until_s = {key: end_s for key, end_s in self._busy_until_s.items() if now_s < end_s}
+        if (sender, request) in self._busy_until_s:
             return False
-        self._relayed_at_s[sender, request] = now_s
+        self._busy_until_s[sender, request] = now_s + gap_s / 4
         return True

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from fleetlink.effects import Effects
 from fleetlink.errors import UserError
+from fleetlink.identity import Keys, Signed
 from fleetlink.layout import Layout
 from fleetlink.model_spec import ModelSpec
 from fleetlink.privacy import Privacy, Spent, why_not_private
@@ -11,12 +12,38 @@ from fleetlink.wire import Stored, pack, unpack
 
 
 class Ledger:
-    def __init__(self, settings: Privacy, stored: Stored, out: Effects) -> None:
+    def __init__(self, keys: Keys, settings: Privacy, stored: Stored, out: Effects) -> None:
         self.settings = None if settings.epsilon is None else settings
         """None without privacy."""
         self.spent = unpack(stored["privacy"], Spent) if "privacy" in stored else Spent()
         self._give_up = settings.give_up
+        self._keys = keys
         self._out = out
+        self._confirmed = False
+
+    @property
+    def awaits_the_epc(self) -> bool:
+        """A unit cannot tell that it was restored from a backup, so it asks before it spends."""
+        return self.settings is not None and not self._confirmed
+
+    @property
+    def would_undo_privacy(self) -> bool:
+        return self.settings is None and bool(self.spent.charges) and not self._give_up
+
+    @property
+    def may_train(self) -> bool:
+        return not (self.is_used_up or self.awaits_the_epc or self.would_undo_privacy)
+
+    def signed(self) -> Signed | None:
+        return self._keys.sign(self.spent) if self.spent.charges else None
+
+    def on_answer(self, remembered: Signed | None) -> None:
+        """The EPC can only hand back what this unit has signed, and only more than it knows of."""
+        spent = remembered and remembered.verify(Spent, self._keys.signing_key)
+        if spent and spent.rounds > self.spent.rounds:
+            self.book(spent)
+            self._out.log("privacy_recovered", rounds=spent.rounds)
+        self._confirmed = True
 
     @property
     def is_used_up(self) -> bool:
@@ -36,7 +63,7 @@ class Ledger:
             self._out.log("privacy_spent", epsilon=round(spent.epsilon, 3), used_up=self.is_used_up)
 
     def check_at_start(self, model: ModelSpec, layout: Layout) -> None:
-        if self.settings is None and self.spent.charges and not self._give_up:
+        if self.would_undo_privacy:
             raise UserError(
                 f"this unit has trained privately (ε = {self.spent.epsilon:.2f}), and one round without "
                 "privacy would undo that. Set privacy.epsilon in agent.toml, or privacy.give_up = true."

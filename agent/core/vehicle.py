@@ -12,8 +12,9 @@ from agent.core.member import Member
 from agent.core.mixing import Mixing
 from agent.core.neighbours import Neighbours
 from agent.core.privacy import Ledger
-from agent.core.radio import GROUP_KEY, Radio
+from agent.core.radio import Radio
 from agent.core.seats import task_bits
+from agent.core.serving import Serving
 from agent.core.settings import VehicleSettings
 from agent.core.uplink import Uplink
 from agent.core.versions import Versions
@@ -36,13 +37,12 @@ from fleetlink.events import (
     Moved,
     Trained,
 )
-from fleetlink.group_key import GroupKey
 from fleetlink.identity import Identity
 from fleetlink.messages import Hello, Position, Report, ReportParcel
 from fleetlink.pacing import PACES
 from fleetlink.transfer import publish
 from fleetlink.version import Line
-from fleetlink.wire import Stored, pack, unpack
+from fleetlink.wire import WIRE_FORMAT, Stored, pack
 
 QUIET_TICK_S = 1.0  # without V2V there are no HELLOs to time
 FETCH_AFTER_S = 1.0  # the EPC's own broadcast may be on its way
@@ -62,17 +62,13 @@ class Vehicle:
         self._identity = identity
         self._random = random
         self._out = out = Effects()
-        self._boot = unpack(stored.get("boot", pack(0)), int) + 1
         self._session = random.getrandbits(32)
-        out.store("boot", pack(self._boot))
 
-        self.line = line = Line(stored, out)
+        self.line = line = Line(stored, out, identity.credentials.epc_key)
         self.vib = vib = Vib(settings.v2v.range_m, settings.clustering.timeout_s)
         self.radio = radio = Radio(
-            identity, self._boot, PACES[settings.v2v.profile], line.max_parcel_bytes, random, out
+            identity, stored, PACES[settings.v2v.profile], line.max_parcel_bytes, random, out
         )
-        if GROUP_KEY in stored:
-            radio.frames.group_keys.adopt(unpack(stored[GROUP_KEY], GroupKey))
         self.election = Election(self.name, settings.uplink.enabled, settings.clustering, vib, random, out)
         self.versions = Versions(line, identity.credentials.epc_key, out)
         self.head = Head(identity, stored, line, radio.send, out)
@@ -81,9 +77,10 @@ class Vehicle:
         self.drift = drift = Drift(stored, line, out)
         self.cut_off = CutOff(line, vib, self.election)
         self._mixing = Mixing(line, drift, self.election, radio, settings.v2v.patience_s, out)
-        ledger = Ledger(settings.privacy, stored, out)
-        self.learner = Learner(self.name, stored, line, ledger, drift, self.cut_off, self.member.add, out)
-        self.uplink = Uplink(identity, line, self.versions, self.head.forwarder, radio, out)
+        ledger = Ledger(identity.keys, settings.privacy, stored, out)
+        self.serving = serving = Serving(self.name, stored, line, self.versions, out)
+        self.learner = Learner(self.name, stored, line, ledger, drift, self.cut_off, serving, self.member.add, out)
+        self.uplink = Uplink(identity, line, self.versions, self.head.forwarder, radio, serving, ledger, self._session, out)
         self._neighbours = Neighbours(
             self.name,
             line,
@@ -94,6 +91,7 @@ class Vehicle:
             self.member,
             collector,
             self._mixing,
+            self.uplink,
             out,
         )
         self.drops = Drops(out)
@@ -103,6 +101,7 @@ class Vehicle:
         self._tick_at_s = -math.inf
         self._broadcast_round = line.version.number
         self._reported: object = None
+        self._reported_spent = ledger.spent
         self.wake_at_s = -math.inf
         out.log("started", round=line.version.number)
 
@@ -191,6 +190,7 @@ class Vehicle:
         served_by_head = head is not None and head.hello.online and self._fits_v2v()
         uplink.follow_versions(not served_by_head)
         uplink.fetch_if_behind(self.settings.v2v.patience_s if served_by_head else FETCH_AFTER_S, now_s)
+        uplink.fetch_copy(now_s)
         if self._broadcast_round != self.line.version.number:
             self._broadcast_round = self.line.version.number
             if election.members and self._fits_v2v():
@@ -263,12 +263,16 @@ class Vehicle:
             election.role,
             election.head,
             self.learner.progress,
+            self.serving.published,
             self._is_learning(),
             self.line.policy.serial,
         )
         if news != self._reported:
             self._reported = news
             uplink.report_soon()
+        if self.learner.ledger.spent is not self._reported_spent:  # with the update that it paid for
+            self._reported_spent = self.learner.ledger.spent
+            uplink.report_now()
         if uplink.report_is_due(now_s) and (uplink.online or election.head is not None):
             parcel = pack(ReportParcel(self._identity.keys.sign(self._report(now_s))))
             if uplink.online:
@@ -279,10 +283,10 @@ class Vehicle:
 
     def _report(self, now_s: float) -> Report:
         self._counts["report"] += 1
-        line, progress = self.line, self.learner.progress
+        line, progress, ledger = self.line, self.learner.progress, self.learner.ledger
         return Report(
             vehicle=self.name,
-            boot=self._boot,
+            boot=self.radio.frames.boot,
             session=self._session,
             count=self._counts["report"],
             role=self.election.role,
@@ -293,8 +297,8 @@ class Vehicle:
             learning=self._is_learning(),
             spent=self.learner.has_trained and not self.member.has_unsent,
             updates_trained=progress.updates_trained,
-            scores={} if self.learner.ledger.settings else progress.scores,
-            scored_round=max(progress.served_round, 0),
+            scores={} if ledger.settings else progress.scores,
+            scored_round=max(progress.scored_round, 0),
             link_bytes=self.conditions.link_bytes,
             waiting_for=tuple(reason[:300] for reason in waiting_for(self, now_s, for_the_epc=True)[:16]),
             pending=self.head.forwarder.sent,
@@ -302,4 +306,10 @@ class Vehicle:
             position=self._position() if line.policy.settings.share_positions else None,
             proof=(line.signed_version, line.signed_policy) if self.uplink.needs_proof else None,
             key_epoch=self.radio.frames.group_keys.newest.epoch,
+            wire_format=WIRE_FORMAT[0],
+            served=self.serving.discreetly() if ledger.settings else self.serving.served,
+            label_checks={} if ledger.settings else progress.label_checks,
+            wants=self.uplink.wants,
+            wants_answer=ledger.awaits_the_epc,
+            privacy=ledger.signed(),
         )

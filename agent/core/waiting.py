@@ -13,12 +13,18 @@ def waiting_for(car: "Vehicle", now_s: float, for_the_epc: bool = False) -> list
     problem = "see the unit's own status" if for_the_epc and ledger.settings else car.learner.problem
     policy, uplink, modem = car.line.policy, car.uplink, car.election.modem
     refusal = car.head.forwarder.refusal
+    beyond_repair, unsound = car.versions.beyond_repair, sorted(car.conditions.unsound_models)
     reasons = {
         "a new identity: this one is revoked": car.name in policy.revoked,
         "data: add some with `vehicle-agent add-data`": not car.conditions.has_data,
         "the operator: learning is paused or finished": not policy.learns_at(car.line.version.step),
         f"the trainer to recover: {problem}": car.learner.problem is not None,
         "a larger privacy.epsilon: the budget is used up": ledger.is_used_up,
+        "the EPC to say what privacy this unit has spent": ledger.awaits_the_epc,
+        "privacy.epsilon in agent.toml: this unit has trained privately": ledger.would_undo_privacy,
+        "a whole copy of the encoder: the stored one is damaged": car.line.damaged and not beyond_repair,
+        "state.db from a backup, or a new enrolment: the frozen layers are damaged": beyond_repair,
+        f"the trainer to write {', '.join(unsound)} anew: the served file is missing or unsound": unsound,
         "a connection to the broker": modem and not uplink.online,
         "an answer from the EPC": uplink.is_ignored(now_s),
         f"the operator: {uplink.problem}": bool(uplink.problem),

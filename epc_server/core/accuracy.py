@@ -1,8 +1,10 @@
 """The paper's "EPC accuracy". The EPC holds no decoder, so it is the mean of what the cars report."""
 
+from statistics import fmean
+
 from fleetlink.convergence import STREAK, has_converged
 from fleetlink.effects import Effects
-from fleetlink.training import Score
+from fleetlink.serving import Score
 from fleetlink.wire import Message, Stored, pack, unpack
 
 
@@ -16,15 +18,16 @@ class Accuracy:
     def __init__(self, stored: Stored, out: Effects) -> None:
         self._out = out
         self.curves = unpack(stored["curves"], Curves) if "curves" in stored else Curves()
-        self._sums: dict[str, tuple[float, int]] = {}
+        self._reported: dict[str, dict[int, list[float]]] = {}
+        """By task and by the version that was scored, since the last round."""
 
-    def add(self, task: str, score: Score) -> None:
-        if score.accuracy is not None and 0 <= score.accuracy <= 1:
-            total, cars = self._sums.get(task, (0.0, 0))
-            self._sums[task] = total + score.accuracy, cars + 1
+    def add(self, task: str, round: int, score: Score) -> None:
+        if score.accuracy is not None:
+            self._reported.setdefault(task, {}).setdefault(round, []).append(score.accuracy)
 
     def close(self, round: int) -> dict[str, float]:
-        means = {task: total / cars for task, (total, cars) in sorted(self._sums.items())}
+        """The means of the version `round`. A score of an earlier one never stands in for it."""
+        means = {task: fmean(each[round]) for task, each in sorted(self._reported.items()) if round in each}
         latest = self.curves.latest | {
             task: [*self.curves.latest.get(task, []), mean][-STREAK - 1 :] for task, mean in means.items()
         }
@@ -39,5 +42,5 @@ class Accuracy:
         self._start(Curves())
 
     def _start(self, curves: Curves) -> None:
-        self.curves, self._sums = curves, {}
+        self.curves, self._reported = curves, {}
         self._out.store("curves", pack(curves))

@@ -1,26 +1,30 @@
 """The stored state of a new fleet, and of a car that joins it."""
 
-from epc_server.core.versions import first_clip, history_key
+from epc_server.core.history import history_key, mended_line
+from epc_server.core.versions import evidence_caps, first_clip
 from fleetlink.effects import Effects
 from fleetlink.identity import Card, Identity, Keys
 from fleetlink.layout import Layout, Parts
 from fleetlink.messages import Version
 from fleetlink.policy import Policy
-from fleetlink.version import Line, first_state, whole_release
+from fleetlink.version import first_state, whole_release
 from fleetlink.wire import Stored, pack
 
 
 def found_fleet(keys: Keys, policy: Policy, layout: Layout, encoder: Parts) -> dict[str, bytes]:
     sha256 = layout.sha256(encoder)
     clip = first_clip(encoder, layout, policy.settings.aggregation)
-    version = keys.sign(Version(0, sha256, sha256, step=0, trial=0, policy=policy.serial, clip=clip))
+    caps = evidence_caps(dict.fromkeys(layout.travelling, 0), policy.settings)
+    version = keys.sign(
+        Version(0, sha256, sha256, 0, 0, policy.serial, clip, seed=policy.model.seed, evidence_caps=caps)
+    )
     stored = first_state(layout, version, encoder, keys.sign(policy))
     return stored | {history_key(0): pack(whole_release(version, encoder, layout))}
 
 
 def unit_state(fleet: Stored) -> dict[str, bytes]:
     """A car starts from the fleet's newest version."""
-    line = Line(fleet, Effects())
+    line = mended_line(fleet, Effects())
     return first_state(line.layout, line.signed_version, line.encoder, line.signed_policy)
 
 

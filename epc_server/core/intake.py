@@ -8,7 +8,8 @@ from epc_server.core.roster import Roster
 from epc_server.core.rounds import Round
 from epc_server.core.versions import Issuer
 from fleetlink.errors import Refused
-from fleetlink.messages import Contribution, Norms, Receipt, Version
+from fleetlink.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
+from fleetlink.wire import content_id, pack
 
 
 class BadReceipt(Refused):
@@ -20,6 +21,8 @@ def checked_receipts(
 ) -> list[Receipt]:
     policy = issuer.line.policy
     base = contribution.base.peek(Version).number
+    if base < issuer.line.version.lineage:
+        raise Refused(LINEAGE_ENDED)
     if policy.too_old(base, issuer.line.version.number):
         raise Refused("too old")
     if not issuer.is_base(contribution.base):
@@ -38,9 +41,14 @@ def checked_receipts(
         receipts[receipt.vehicle] = replace(receipt, vehicle=intern(receipt.vehicle))
     if {name for receipt in receipts.values() for name in receipt.norms} != contribution.parts.keys():
         raise Refused("its receipts do not match its parts")
-    if not all(receipt.norms for receipt in receipts.values()):
+    if not receipts or not all(receipt.norms for receipt in receipts.values()):
         raise Refused("empty")
-    return list(receipts.values())
+    first, *others = receipts.values()
+    if not others and first.vehicle != sender:  # the member will be judged by it
+        update = UpdateParcel(first.vehicle, Contribution(contribution.base, contribution.parts))
+        if content_id(pack(update)) != first.update:
+            raise Refused("it is not the update that its receipt names")
+    return [first, *others]
 
 
 def with_measured_norms(receipts: list[Receipt], sender: str, measured: Norms) -> list[Receipt]:

@@ -11,19 +11,18 @@ import msgspec
 from epc_server.core.rounds import Round
 from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.identity import Card
+from fleetlink.identity import Card, Signed
 from fleetlink.messages import Report
-from fleetlink.training import Score
+from fleetlink.privacy import Spent
+from fleetlink.serving import Score
 from fleetlink.wire import Stored, pack, stored_under, unpack
 
 LATELY_S = 75.0  # two heartbeats, and time to spare
-TWIN_PROBLEM = (
-    "two units share this identity, or this one's folder was restored. Enrol each unit by its own name"
-)
+TWIN_PROBLEM = "two units share this identity. Enrol each unit by its own name"
+UPGRADE_PROBLEM = "it runs another release than the EPC, and takes no part. It needs an upgrade"
 TWIN_MEMORY_S = 300.0
 STRANGER_PROBLEM = "the EPC does not know this car, as after a restore from an older backup. Enrol it again"
 STRANDED_S = 30.0  # an update that left its car this long ago and has not come is not on its way
-OUTLIER_RATIO = 3.0  # to the median norm; a car with two tasks reaches about 1.5
 
 
 class Account(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,10 +34,10 @@ class Account(msgspec.Struct, frozen=True, omit_defaults=True):
     delivered: dict[bytes, int] = {}
     """The counted contributions that it sent lately, and the round that each went into."""
     last_counted_round: int | None = None
-    outlier_streak: int = 0
-    """How many of its latest updates in a row were far longer than the others'."""
     refusal: str = ""
     problem: str = ""
+    start: tuple[int, int] = (0, -1)
+    """The highest boot that it has reported, and the session of that one."""
 
 
 @dataclass(slots=True)
@@ -51,23 +50,28 @@ class Presence:
     boot: int = 0
     session: int = -1
     count: int = 0
+    earlier: tuple[int, int] = (-1, 0)
+    """The session before, and its last count."""
     twin_at_s: float = -math.inf
     served_at_s: float = -math.inf
 
 
 def sound_scores(report: Report) -> dict[str, Score]:
     """JSON has no NaN, so one car's diverged model would spoil the whole fleet's status."""
-    return {
-        task: score
-        for task, score in report.scores.items()
-        if score.samples >= 0 and 0 <= (score.accuracy or 0) <= 1 and math.isfinite(score.error or 0)
-    }
+    return {task: score for task, score in report.scores.items() if _is_sound(score)}
+
+
+def _is_sound(score: Score | None) -> bool:
+    return score is None or (
+        score.samples >= 0 and 0 <= (score.accuracy or 0) <= 1 and math.isfinite(score.error or 0)
+    )
 
 
 class Roster:
     """Cards and accounts stay packed, which takes a third of the memory."""
 
     def __init__(self, stored: Stored, out: Effects) -> None:
+        self._stored = stored
         self._out = out
         self._cards = {intern(name): card for name, card in stored_under(stored, "card/")}
         self._accounts = {intern(name): account for name, account in stored_under(stored, "account/")}
@@ -98,17 +102,18 @@ class Roster:
         self._accounts[name] = packed = pack(msgspec.structs.replace(self.account(name), **changes))
         self._out.store(f"account/{name}", packed)
 
-    def on_report(self, report: Report, direct: bool, now_s: float) -> Presence:
+    def on_report(self, report: Report, direct: bool, share_position: bool, now_s: float) -> Presence:
         seen = self.present.setdefault(report.vehicle, Presence())
         same_start = report.session == seen.session
         if (same_start and report.count <= seen.count) or (not direct and report.boot < seen.boot):
             raise Refused("replayed")
-        if not same_start and report.boot <= seen.boot:
-            seen.twin_at_s = now_s
-        problem = TWIN_PROBLEM if now_s - seen.twin_at_s < TWIN_MEMORY_S else ""
-        if problem != self.account(report.vehicle).problem:
-            self.amend(report.vehicle, problem=problem)
-            self._out.log("vehicle_problem", vehicle=report.vehicle, problem=problem)
+        if not same_start:
+            if report.session == seen.earlier[0] and report.count > seen.earlier[1]:
+                seen.twin_at_s = now_s
+            seen.earlier = seen.session, seen.count
+        if report.boot > self.account(report.vehicle).start[0]:
+            self.amend(report.vehicle, start=(report.boot, report.session))
+        self.set_problem(report.vehicle, TWIN_PROBLEM if now_s - seen.twin_at_s < TWIN_MEMORY_S else "")
         if not report.spent or report.round != seen.round:
             seen.spent_since_s = math.inf
         if report.spent:
@@ -116,9 +121,41 @@ class Roster:
         seen.heard_at_s, seen.learning, seen.round = now_s, report.learning, report.round
         seen.boot, seen.session, seen.count = report.boot, report.session, report.count
         self._unsaved[report.vehicle] = pack(
-            msgspec.structs.replace(report, proof=None, pending=(), scores=sound_scores(report))
+            msgspec.structs.replace(
+                report,
+                proof=None,
+                pending=(),
+                scores=sound_scores(report),
+                served={task: each for task, each in report.served.items() if _is_sound(each.score)},
+                position=report.position if share_position else None,
+                privacy=None,
+            )
         )
         return seen
+
+    def set_problem(self, name: str, problem: str) -> None:
+        if problem != self.account(name).problem:
+            self.amend(name, problem=problem)
+            self._out.log("vehicle_problem", vehicle=name, problem=problem)
+
+    def forgotten_boot(self, report: Report) -> int | None:
+        """The highest that a car restored from a backup must count on from."""
+        boot, session = self.account(report.vehicle).start
+        return boot if report.boot <= boot and report.session != session else None
+
+    def forgotten_privacy(self, report: Report) -> Signed | None:
+        """Keeps the most that a car has spent, and hands it back to one that knows of less."""
+        key = f"privacy/{report.vehicle}"
+        kept = unpack(self._stored[key], Signed) if key in self._stored else None
+        ours, theirs = (signed.peek(Spent).rounds if signed else 0 for signed in (kept, report.privacy))
+        if theirs > ours:
+            self._out.store(key, pack(report.privacy))
+        return kept if ours > theirs else None
+
+    def forget_positions(self) -> None:
+        for name, packed in (*stored_under(self._stored, "report/"), *self._unsaved.items()):
+            if (report := unpack(packed, Report)).position is not None:
+                self._unsaved[name] = pack(msgspec.structs.replace(report, position=None))
 
     def on_update(self, name: str, now_s: float) -> None:
         seen = self.present.setdefault(name, Presence())
@@ -129,13 +166,8 @@ class Roster:
 
     def count(self, closed: Round, number: int, max_age: int) -> None:
         """Books the round that made version `number`."""
-        medians = closed.median_norms()
         for name in sorted(closed.vehicles):
-            long = any(
-                closed.norms[part].get(name, 0) > OUTLIER_RATIO * usual for part, usual in medians.items()
-            )
-            streak = self.account(name).outlier_streak + 1 if long else 0
-            self.amend(name, outlier_streak=streak, last_counted_round=number, refusal="")
+            self.amend(name, last_counted_round=number, refusal="")
         for (name, base), key in closed.updates.items():
             account = self.account(name)
             recent_bases = (each for each in account.counted if number - each <= max_age)

@@ -2,21 +2,43 @@
 
 import math
 import statistics
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from epc_server.aggregation import rule_for
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule
+from fleetlink.codec import Coded
 from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Receipt
+from fleetlink.messages import Contribution, Receipt, Version
 from fleetlink.policy import Aggregation, Rounds, freshness
+from fleetlink.weighing import is_slight, trust, weight
+
+MAX_EXAMINED = 32  # contributions whose directions are compared; each is kept and decoded once more
 
 
 def quorum(learning: int, settings: Rounds) -> int:
     return max(settings.min_vehicles, math.ceil(round(settings.quorum * learning, 6)))
+
+
+class Share(NamedTuple):
+    """One car's, in one part."""
+
+    norm: float
+    weight: float
+    evidence: int | None
+
+
+class Examined(NamedTuple):
+    vehicle: str
+    """Who answers for it: the car, or the head of a cluster's mean."""
+    vehicles: int
+    weight: float
+    parts: Coded
+    doubted: bool
 
 
 @dataclass
@@ -29,8 +51,10 @@ class Round:
     updates: dict[tuple[str, int], bytes] = field(default_factory=dict)
     """The contribution that brought each car's update to each base."""
     vehicles: set[str] = field(default_factory=set)
-    norms: dict[str, dict[str, float]] = field(default_factory=dict)
+    shares: dict[str, dict[str, Share]] = field(default_factory=dict)
     """By part, then by car."""
+    examined: dict[bytes, Examined] = field(default_factory=dict)
+    """The doubted cars' contributions, and a draw from the rest."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -40,38 +64,72 @@ class Round:
     def full(self) -> bool:
         return len(self.senders) >= (self._rule.max_senders or math.inf)
 
-    def add(self, key: bytes, sender: str, receipts: list[Receipt], parts: Parts, age: int) -> None:
-        rule = self._rule
-        weights = Counter(name for receipt in receipts for name in receipt.norms)
+    def add(
+        self, key: bytes, sender: str, coded: Contribution, receipts: list[Receipt], parts: Parts, age: int
+    ) -> None:
+        rule, base = self._rule, coded.base.peek(Version)
+        # A mean cannot be checked against its receipts, so it is only as good as its head.
+        carrier = trust(sender, base) if len(receipts) > 1 else 1
+        heaviest = 0.0
         for name, values in parts.items():
             plain = self.layout.parts[name].kind == "statistics"
             if name not in self._rules:
                 self._rules[name] = (Mean if plain and rule.guarded else rule)(values.size, self.aggregation)
+            shares = {
+                each.vehicle: Share(
+                    each.norms[name],
+                    carrier * weight(each, name, base) if rule.weighs else 1,
+                    each.evidence.get(name),
+                )
+                for each in receipts
+                if name in each.norms
+            }
+            total = sum(share.weight for share in shares.values())
             late = age > 0 and rule.guarded and not plain
-            self._rules[name].add(values * np.float32(freshness(age)) if late else values, weights[name])
+            self._rules[name].add(values * np.float32(freshness(age)) if late else values, total)
+            self.shares.setdefault(name, {}).update(shares)
+            heaviest = max(heaviest, total)
         self.senders[key] = sender
         for receipt in receipts:
             self.updates[receipt.vehicle, receipt.base] = key
             self.vehicles.add(receipt.vehicle)
-            for name, norm in receipt.norms.items():
-                self.norms.setdefault(name, {})[receipt.vehicle] = norm
+        if not is_slight(receipts, base):
+            vehicle = sender if len(receipts) > 1 else receipts[0].vehicle
+            self._examine(key, Examined(vehicle, len(receipts), heaviest, coded.parts, vehicle in base.doubts))
+
+    def _examine(self, key: bytes, contribution: Examined) -> None:
+        """A key is a hash, so the draw is fair and does not depend on the order of arrival."""
+        self.examined[key] = contribution
+        if len(self.examined) > MAX_EXAMINED:
+            doubted = sum(each.doubted for each in self.examined.values()) > MAX_EXAMINED // 2
+            del self.examined[max(key for key, each in self.examined.items() if each.doubted == doubted)]
 
     def may_close(self, needed: int, settings: Rounds, now_s: float) -> bool:
         open_s = now_s - self.opened_at_s
         enough = settings.min_vehicles if open_s >= settings.deadline_s or self.full else needed
         return len(self.vehicles) >= enough and open_s >= settings.min_interval_s
 
-    def mean(self, needed: int) -> Parts:
-        """As if the cars missing from the quorum had sent zeros, so a thin round takes a small step."""
-        share = min(1.0, len(self.updates) / needed) if self._rule.guarded else 1.0
-        return {
-            name: rule.result().astype(np.float32)
-            * np.float32(1 if self.layout.parts[name].kind == "statistics" else share)
-            for name, rule in sorted(self._rules.items())
-        }
+    def mean(self, needed: int, least_cars: int, heaviest: dict[str, float]) -> Parts:
+        """As if whoever is missing had sent zeros, so a thin round takes a small step.
+
+        Missing are cars of the quorum, cars that a part lacks for `least_cars`, and the weight that its cars
+        together lack beside the `heaviest` that has trained it lately.
+        """
+        means = {name: rule.result().astype(np.float32) for name, rule in sorted(self._rules.items())}
+        for name, shares in self.shares.items():
+            if self._rule.guarded and self.layout.parts[name].kind != "statistics":
+                total = math.fsum(share.weight for share in shares.values())
+                present = len(self.updates) / needed, len(shares) / least_cars, total / heaviest.get(name, total)
+                means[name] *= np.float32(min(1.0, *present))
+        return means
 
     def median_norms(self) -> dict[str, float]:
-        return {name: statistics.median_low(norms.values()) for name, norms in sorted(self.norms.items())}
+        """By weight, so that a car with a few samples does not say what is usual."""
+        return {name: _median_norm(list(shares.values())) for name, shares in sorted(self.shares.items())}
+
+    def median_evidence(self, part: str) -> int:
+        claims = [share.evidence for share in self.shares[part].values() if share.evidence is not None]
+        return statistics.median_low(claims or [0])
 
     def waiting_for(self, needed: int, settings: Rounds) -> str:
         have = len(self.vehicles)
@@ -80,3 +138,9 @@ class Round:
         if have < needed:
             return f"a quorum of {needed} cars, or the deadline; {have} so far"
         return "rounds.min_interval_s to pass"
+
+
+def _median_norm(shares: list[Share]) -> float:
+    shares.sort(key=lambda share: share[:2])
+    below = list(accumulate(share.weight for share in shares))
+    return next(share.norm for share, weight in zip(shares, below, strict=True) if 2 * weight >= below[-1])

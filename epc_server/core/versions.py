@@ -1,30 +1,33 @@
 """Signs, stores and announces versions and policies."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
 
 from epc_server.aggregation import optimizer_for, rule_for
+from epc_server.core.history import History, mended_line
+from epc_server.core.rounds import Round
 from fleetlink import topics
 from fleetlink.codec import Coded, check_values, encode_parts, norm
 from fleetlink.contribution import bound
 from fleetlink.effects import Effects
+from fleetlink.errors import Refused
 from fleetlink.identity import Keys, Signed
 from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Release, Version
-from fleetlink.policy import Aggregation, Policy
+from fleetlink.messages import NEWEST, Release, Version
+from fleetlink.policy import Aggregation, FleetSettings, Policy
 from fleetlink.transfer import publish
-from fleetlink.turns import Turn
-from fleetlink.version import Line, apply_delta, whole_release
+from fleetlink.version import apply_delta, whole_release
 from fleetlink.wire import Message, Stored, pack, pack_parts, unpack, unpack_parts
 
-HISTORY_BYTES = 512 << 20  # whole versions kept for rollback and export
+THIN_PARTS = "thin_parts"
+THIN_CLIP = 0.25  # of a part's own length; the first updates to the built-in encoder reach 0.2
+CAP_PER_MEDIAN = 2  # so a car that lies about its evidence gains no more than this on the usual car
+HEAVIEST_FADES = 0.99  # each round
 STATISTICS_SLACK = 4.0  # they are plain values, so a cut distorts them, and early on they grow fast
-
-
-def history_key(number: int) -> str:
-    return f"history/{number:016}"
 
 
 def _clips(settings: Aggregation) -> bool:
@@ -35,6 +38,14 @@ def first_clip(encoder: Parts, layout: Layout, settings: Aggregation) -> dict[st
     """Before any update has been seen: none may be longer than the part that it changes."""
     weights = (name for name, part in layout.parts.items() if part.kind == "weights")
     return {name: max(norm(encoder[name]), 1.0) for name in weights} if _clips(settings) else {}
+
+
+def evidence_caps(medians: Mapping[str, int], settings: FleetSettings) -> dict[str, int]:
+    """Never below the samples of one round, so that cars with next to none cannot set it."""
+    if not (rule_for(settings.aggregation).weighs and settings.aggregation.weights == "evidence"):
+        return {}
+    least = min(settings.training.steps * settings.training.batch_size, NEWEST)
+    return {part: min(max(least, CAP_PER_MEDIAN * median), NEWEST) for part, median in medians.items()}
 
 
 def _usual_limits(median_norms: dict[str, float], layout: Layout, settings: Aggregation) -> dict[str, float]:
@@ -55,6 +66,8 @@ class _Memory(Message, frozen=True):
     carried: Coded = {}  # noqa: RUF012
     optimizer: str = ""
     states: dict[str, bytes] = {}  # noqa: RUF012
+    heaviest: dict[str, float] = {}  # noqa: RUF012
+    """By part, the weight of the heaviest car that has trained it lately."""
 
 
 class Issuer:
@@ -63,16 +76,18 @@ class Issuer:
         keys: Keys,
         stored: Stored,
         history_bytes: int,
-        next_turn: Callable[[], Turn | None],
+        announce: Callable[[Version], Version],
         out: Effects,
     ) -> None:
+        """`announce` adds what a version says about the cars."""
         self._keys = keys
-        self._next_turn = next_turn
+        self._announce = announce
         self._out = out
-        self.line = Line(stored, out)
-        self._memory = unpack(stored["memory"], _Memory) if "memory" in stored else _Memory()
-        self._history = sorted(key for key in stored if key.startswith("history/") and key != history_key(0))
-        self._history_length = max(2, history_bytes // self.line.whole_bytes)
+        self.line = mended_line(stored, out, keys.signing_key)
+        self.history = History(stored, self.line, history_bytes, out)
+        self._memory = _Memory()
+        with suppress(KeyError, Refused):  # damage here costs only the momentum and the late updates
+            self._memory = unpack(stored["memory"], _Memory)
 
     def is_base(self, version: Signed) -> bool:
         return version == self.line.signed_version or version in self._memory.bases
@@ -86,12 +101,17 @@ class Issuer:
         self._out.log("policy", serial=self.line.policy.serial, paused=policy.paused, revoked=policy.revoked)
         publish(self._out, topics.FLEET, self.line.policy_parcel())
 
-    def step(self, mean: Parts, median_norms: dict[str, float]) -> None:
+    def step(self, closed: Round, needed: int) -> None:
         """The next version. A part that nobody trained stands still."""
         line, settings = self.line, self.line.policy.settings
         name, optimizer = settings.aggregation.optimizer_name, optimizer_for(settings.aggregation)
         states = dict(self._memory.states) if self._memory.optimizer == name else {}
-        limits = _usual_limits(median_norms, line.layout, settings.aggregation)
+        heaviest = self._memory.heaviest | {
+            part: max(HEAVIEST_FADES * self._memory.heaviest.get(part, 0), *(each.weight for each in shares.values()))
+            for part, shares in sorted(closed.shares.items())
+        }
+        mean = closed.mean(needed, settings.rounds.min_vehicles, heaviest)
+        limits = self._limits(closed)
         # The first version's clip is loose, because no update had been seen. This bounds that round too.
         mean = bound(mean, {part: norm(values) for part, values in mean.items()}, limits)
         changes = dict(mean)
@@ -107,51 +127,71 @@ class Issuer:
         clip = line.version.clip | limits if _clips(settings.aggregation) else {}
         for part, ceiling in first_clip(encoder, line.layout, settings.aggregation).items():
             clip[part] = min(clip.get(part, ceiling), ceiling)
-        memory = _Memory(self._bases_with_newest(), carried, name, states)
+        memory = _Memory(self._bases_with_newest(), carried, name, states, heaviest)
+        medians = {part: cap // CAP_PER_MEDIAN for part, cap in line.version.evidence_caps.items()}
+        medians |= {part: closed.median_evidence(part) for part in closed.shares}
+        caps = evidence_caps({part: medians.get(part, 0) for part in line.layout.travelling}, settings)
         self._issue(
-            replace(line.version, number=line.version.number + 1, step=line.version.step + 1, clip=clip),
+            replace(line.version, number=line.version.number + 1, step=line.version.step + 1, clip=clip, evidence_caps=caps),
             encoder,
             delta,
             memory,
         )
 
-    def reissue(self, above: int, reason: str) -> None:
-        """The same encoder under a higher number, so that every car follows it and trains again."""
-        version = replace(self.line.version, number=max(self.line.version.number, above) + 1)
+    def _limits(self, closed: Round) -> dict[str, float]:
+        """A part that too few cars have trained gets a limit that they have no say in."""
+        line, settings = self.line, self.line.policy.settings
+        limits = _usual_limits(closed.median_norms(), line.layout, settings.aggregation)
+        thin = sorted(part for part, cars in closed.shares.items() if len(cars) < settings.rounds.min_vehicles)
+        ceilings = first_clip(line.encoder, line.layout, settings.aggregation)
+        for part in limits.keys() & thin:
+            fixed = THIN_CLIP * ceilings[part] if part in ceilings else math.inf
+            limits[part] = min(line.version.clip.get(part, limits[part]), fixed)
+        self._out.store(THIN_PARTS, pack(thin) if thin else None)
+        return limits
+
+    def reissue(self, reason: str) -> None:
+        """The same encoder under a higher number, so that every car trains again."""
+        version = replace(self.line.version, number=self.line.version.number + 1)
         self._out.log("reissued", round=version.number, reason=reason)
         self._issue(version, self.line.encoder, {}, replace(self._memory, bases=self._bases_with_newest()))
 
+    def go_on_above(self, number: int, reason: str) -> None:
+        """The same encoder, as the start of a lineage."""
+        self._begin_lineage(self.line.version, max(self.line.version.number, number) + 1, reason, None)
+
     def restart(self, encoder: Parts, step: int, new_trial: bool) -> None:
-        """Forgets the optimiser's state, and every update to the versions before."""
-        line = self.line
+        line, number = self.line, self.line.version.number + 1
         encoder = line.encoder | {name: encoder[name] for name in line.layout.travelling}
-        version = replace(
-            line.version,
-            number=line.version.number + 1,
-            step=step,
-            trial=line.version.trial + new_trial,
-            policy=line.policy.serial if new_trial else line.version.policy,
-            clip=first_clip(encoder, line.layout, line.policy.settings.aggregation),
-        )
-        self._out.log("reissued", round=version.number, reason="new trial" if new_trial else "rollback")
-        self._issue(version, encoder, None, _Memory())
+        clip = first_clip(encoder, line.layout, line.policy.settings.aggregation)
+        version = replace(line.version, step=step, clip=clip)
+        if new_trial:
+            version = replace(version, trial=version.trial + 1, policy=line.policy.serial, seed=None)
+            self._begin_lineage(version, number, "new trial", encoder)
+        else:
+            self._begin_lineage(replace(version, rollback=number), number, "rollback", encoder)
+
+    def _begin_lineage(self, version: Version, number: int, reason: str, encoder: Parts | None) -> None:
+        """Forgets the optimiser's state, and every update to the versions before."""
+        self._out.log("reissued", round=number, reason=reason)
+        version = replace(version, number=number, lineage=number)
+        self._issue(version, encoder or self.line.encoder, None if encoder else {}, _Memory())
 
     def _bases_with_newest(self) -> tuple[Signed, ...]:
         return (self.line.signed_version, *self._memory.bases)[: self.line.policy.settings.rounds.max_age]
 
     def _issue(self, version: Version, encoder: Parts, delta: Coded | None, memory: _Memory) -> None:
         line = self.line
-        sha256, turn = line.layout.sha256(encoder), self._next_turn()
-        signed = self._keys.sign(
-            replace(version, sha256=sha256, parent_sha256=line.version.sha256, turn=turn)
+        seed = line.policy.model.seed if version.seed is None else version.seed
+        version = self._announce(
+            replace(version, sha256=line.layout.sha256(encoder), parent_sha256=line.version.sha256, seed=seed)
         )
+        signed = self._keys.sign(version)
         whole = whole_release(signed, encoder, line.layout)
         release = whole if delta is None else Release(signed, False, delta)
         line.advance(release, encoder)
         self._memory = memory
         self._out.store("memory", pack(memory))
-        self._history.append(history_key(version.number))
-        self._out.store(self._history[-1], pack(whole))
-        while len(self._history) > self._history_length:
-            self._out.store(self._history.pop(0), None)
+        picks = (*version.vouched.values(), *line.policy.releases.values())
+        self.history.add(whole, {pick.round for pick in picks if pick})
         publish(self._out, topics.VERSIONS, pack(release))

@@ -1,3 +1,5 @@
+import math
+
 from epc_server.rules.rule import Rule
 from fleetlink.contribution import FixedPointSum
 from fleetlink.layout import Vector
@@ -5,16 +7,18 @@ from fleetlink.policy import Aggregation
 
 
 class Mean(Rule):
-    """Each car weighs the same, so the result does not depend on how cars happened to cluster."""
+    """Each car has its own weight, so the result does not depend on how cars happened to cluster."""
+
+    weighs = True
 
     def __init__(self, size: int, settings: Aggregation) -> None:
         super().__init__(size, settings)
         self._sum = FixedPointSum(size)
-        self._weight = 0
+        self._weights: list[float] = []
 
-    def add(self, mean: Vector, vehicles: int) -> None:
+    def add(self, mean: Vector, vehicles: float) -> None:
         self._sum.add(mean, vehicles)
-        self._weight += vehicles
+        self._weights.append(vehicles)
 
     def result(self) -> Vector:
-        return self._sum.divided_by(self._weight)
+        return self._sum.divided_by(math.fsum(self._weights))

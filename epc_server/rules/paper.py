@@ -5,7 +5,7 @@ from fleetlink.layout import Vector
 class Paper(Mean):
     """Line 3 of the paper's Algorithm 3: the plain mean of clusters, whatever their size."""
 
-    guarded = False
+    guarded = weighs = False
 
-    def add(self, mean: Vector, vehicles: int) -> None:
+    def add(self, mean: Vector, vehicles: float) -> None:
         super().add(mean, 1)

@@ -8,6 +8,8 @@ from fleetlink.policy import Aggregation
 class Rule(ABC):
     guarded: ClassVar[bool] = True
     """Whether updates are clipped, late ones weighed down, and a thin round's step made smaller."""
+    weighs: ClassVar[bool] = False
+    """Whether each car counts in `vehicles` by its weight, which is at most 1, and not as a whole one."""
     max_senders: ClassVar[int | None] = None
     """In one round, for a rule that keeps each contribution."""
 
@@ -15,7 +17,7 @@ class Rule(ABC):
         self.settings = settings
 
     @abstractmethod
-    def add(self, mean: Vector, vehicles: int) -> None:
+    def add(self, mean: Vector, vehicles: float) -> None:
         """One sender's mean over this many cars."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ class TrimmedMean(Rule):
         super().__init__(size, settings)
         self._means: list[Vector] = []
 
-    def add(self, mean: Vector, vehicles: int) -> None:
+    def add(self, mean: Vector, vehicles: float) -> None:
         self._means.append(mean)
 
     def trimmed(self, senders: int) -> int:

@@ -1,0 +1,145 @@
+"""Chooses the model that a car serves for one task. The unit, the bench and the storms all ask here."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetlink.serving import Pick
+from fleetlink.training import ServingOrders
+from fleetlink.version import RECENT_VERSIONS
+
+Errors = NDArray[np.float64]
+"""For each held-out sample, in the order in which they were stored."""
+
+FEWEST_TO_JUDGE = 10
+_BLOCKS = 10  # frames of one sign lie side by side and fail together, so the test is on blocks of samples
+_ACCURACY_MARGIN = 0.03
+_RELATIVE_ERROR_MARGIN = 0.10
+_AS_GOOD = 1 / 3  # of the margin
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One task's whole model."""
+
+    pick: Pick
+    step: int
+    trial: int
+    trained: bool
+    own: bool
+    """The car has trained it on from that version, without the EPC or apart from the fleet."""
+    weights: Any
+
+    def is_version(self, pick: Pick) -> bool:
+        return self.pick == pick and not self.own
+
+
+@dataclass(frozen=True)
+class Held:
+    served: Model | None = None
+    best: Model | None = None
+    """Of those that it has served. Against the last alone, a slow decline would pass."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    held: Held
+    why: str
+    approves: bool | None = None
+    wants: int | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    task: str
+    orders: ServingOrders
+    model_of: Callable[[Pick], Model | None]
+    """None if the car lacks that version."""
+    errors: Callable[[Model], Errors] | None
+    """None if the car cannot judge this task."""
+    has_classes: bool
+    shared: bool = True
+    """Whether a version gives every car the same model, so that the fleet can vouch for it."""
+
+    def choose(self, held: Held, candidate: Model) -> Choice:
+        if self.errors is not None:
+            choice = self._judge(held, candidate, self.errors)
+        elif self.shared and self.task in self.orders.vouched:
+            vouched = self.orders.vouched[self.task]
+            choice = self._follow(held, vouched, "vouched") if vouched else Choice(held, "unvouched")
+        else:
+            choice = self._newest(held, candidate)
+        if self.orders.released is not None:
+            released = self._follow(held, self.orders.released, "released")
+            choice = Choice(released.held, released.why, choice.approves, released.wants)
+        if choice.held.served is None:  # the file is lost, and something must stand in
+            return Choice(Held(candidate, choice.held.best), choice.why, choice.approves, choice.wants)
+        return choice
+
+    def _in_force(self, model: Model | None) -> bool:
+        return model is not None and model.trained and model.pick.round >= self.orders.rollback
+
+    def _follow(self, held: Held, pick: Pick, why: str) -> Choice:
+        if held.served is not None and held.served.is_version(pick):
+            return Choice(held, why)
+        if (model := self.model_of(pick)) is None:
+            return Choice(held, "fetching", wants=pick.round)
+        return Choice(Held(model, held.best), why)
+
+    def _newest(self, held: Held, candidate: Model) -> Choice:
+        old = held.served
+        if old and self._in_force(old) and old.trial != candidate.trial and old.step > candidate.step:
+            return Choice(held, "trial_too_young")
+        return Choice(Held(candidate), "unjudged")
+
+    def _judge(self, held: Held, candidate: Model, errors: Callable[[Model], Errors]) -> Choice:
+        rivals = [model for model in (held.served, held.best) if model and self._in_force(model)]
+        wants = None
+        if vouched := self._vouched_rival(rivals, candidate):
+            if model := self.model_of(vouched):
+                rivals += [model] * self._in_force(model)
+            elif _is_long_ago(vouched, candidate):
+                wants = vouched.round
+        if not rivals:
+            return Choice(Held(candidate, candidate), "accepted", True, wants)
+        best = min(rivals, key=lambda model: _mean(errors(model)))
+        fallback = best if self._clearly_worse(errors(rivals[0]), errors(best)) else rivals[0]
+        new, old = errors(candidate), errors(fallback)
+        if fallback.trial != candidate.trial and (
+            not candidate.trained or _mean(new) - _mean(old) > _AS_GOOD * self._margin(old)
+        ):
+            return Choice(Held(fallback, best), "earlier_trial", False, wants)
+        if self._clearly_worse(new, errors(best)):
+            return Choice(Held(fallback, best), "refused", False, wants)
+        best = candidate if _mean(new) <= _mean(errors(best)) else best
+        return Choice(Held(candidate, best), "accepted", True, wants)
+
+    def _vouched_rival(self, rivals: list[Model], candidate: Model) -> Pick | None:
+        """For a car that came, or lost its file, after the fleet had gone wrong."""
+        vouched = self.orders.vouched.get(self.task) if self.shared else None
+        if vouched is None or any(model.pick.round <= vouched.round for model in rivals):
+            return None
+        return vouched if not rivals or _is_long_ago(vouched, candidate) else None
+
+    def _margin(self, old: Errors) -> float:
+        return _ACCURACY_MARGIN if self.has_classes else _RELATIVE_ERROR_MARGIN * abs(_mean(old))
+
+    def _clearly_worse(self, new: Errors, old: Errors) -> bool:
+        """A paired test on the same samples: worse by two standard errors, and by the margin."""
+        if math.isinf(_mean(old)) or math.isinf(_mean(new)):
+            return _mean(new) > _mean(old)
+        blocks = np.array([block.mean() for block in np.array_split(new - old, _BLOCKS)])
+        standard_error = blocks.std(ddof=1) / math.sqrt(_BLOCKS)
+        return bool(_mean(new) - _mean(old) > max(self._margin(old), 2 * standard_error))
+
+
+def _is_long_ago(vouched: Pick, candidate: Model) -> bool:
+    return candidate.pick.round - vouched.round >= RECENT_VERSIONS
+
+
+def _mean(errors: Errors) -> float:
+    return float(errors.mean()) if np.isfinite(errors).all() else math.inf

@@ -1,0 +1,77 @@
+"""Finds, for each task, the newest version that most of the cars which can judge it have passed."""
+
+from collections.abc import Mapping
+
+from fleetlink.effects import Effects
+from fleetlink.messages import Version
+from fleetlink.serving import Pick, Served, Vouched
+from fleetlink.version import Line
+from fleetlink.wire import Message, Stored, pack, unpack
+
+KEY = "vouching"
+JUDGES_GONE_ROUNDS = 240  # an hour at the default pace. Then cars serve the newest again
+
+
+class Verdict(Message, frozen=True):
+    pick: Pick | None
+    judged_round: int
+    """The latest on which some car voted."""
+
+
+def stored_verdicts(stored: Stored) -> dict[str, Verdict]:
+    return unpack(stored[KEY], dict[str, Verdict]) if KEY in stored else {}
+
+
+class Vouching:
+    def __init__(self, stored: Stored, line: Line, out: Effects) -> None:
+        self._line = line
+        self._out = out
+        self._verdicts = stored_verdicts(stored)
+        self._votes: dict[str, dict[int, dict[str, bool]]] = {}
+        """By task, round and car."""
+
+    @property
+    def vouched(self) -> Vouched:
+        return {task: verdict.pick for task, verdict in self._verdicts.items()}
+
+    def on_scores(self, vehicle: str, round: int, served: Mapping[str, Served]) -> None:
+        for task, each in served.items():
+            if each.approves is not None and task in self._line.policy.model.tasks:
+                self._votes.setdefault(task, {}).setdefault(round, {})[vehicle] = each.approves
+
+    def count(self) -> bool:
+        """Whether the fleet now vouches for something else."""
+        line, before = self._line, self.vouched
+        recent = {version.number: version for version, _ in line.recent}
+        verdicts = {
+            task: verdict
+            for task, verdict in self._verdicts.items()
+            if task in line.policy.model.tasks
+            and line.version.number - verdict.judged_round <= JUDGES_GONE_ROUNDS
+        }
+        for task in sorted(self._votes.keys() & line.policy.model.tasks.keys()):
+            votes = {
+                number: each
+                for number, each in self._votes.pop(task).items()
+                if number in recent and number >= line.version.lineage
+            }
+            if votes:
+                self._votes[task] = votes
+                passed = [recent[number].pick for number in votes if self._has_passed(number, votes)]
+                picks = filter(None, [before.get(task), *passed])
+                verdicts[task] = Verdict(max(picks, key=lambda pick: pick.round, default=None), max(votes))
+        self._keep(verdicts)
+        return self.vouched != before
+
+    def on_rollback(self, version: Version) -> None:
+        self._keep({task: Verdict(version.pick, version.number) for task in self._verdicts})
+
+    def _has_passed(self, number: int, votes: dict[int, dict[str, bool]]) -> bool:
+        """Votes on the newest are still coming in, so a judge that has not voted yet counts against it."""
+        judges = set().union(*votes.values()) if number == self._line.version.number else votes[number]
+        return 2 * sum(votes[number].values()) > len(judges)
+
+    def _keep(self, verdicts: dict[str, Verdict]) -> None:
+        if verdicts != self._verdicts:
+            self._verdicts = verdicts
+            self._out.store(KEY, pack(verdicts))

@@ -1,0 +1,65 @@
+"""What a car serves: the words that the EPC, the daemon and the trainer share."""
+
+from typing import Annotated
+
+import msgspec
+
+from fleetlink.wire import Message, Number
+
+EVERY_CAR = "_all"
+"""Among the operator's releases. No car's name starts with an underscore."""
+
+WHY = {
+    "accepted": "it passed the test on this car's held-out samples",
+    "refused": "the newest is clearly worse on this car's held-out samples",
+    "earlier_trial": "the new trial is not yet as good",
+    "trial_too_young": "no car can judge the new trial, and it has had fewer rounds than this model",
+    "vouched": "the fleet vouches for it",
+    "unvouched": "the fleet vouches for none of the newer ones",
+    "unjudged": "no car can judge this task, so it serves the newest",
+    "released": "the operator released it",
+    "fetching": "it is fetching the round that it is to serve",
+    "deferred": "a newer one follows soon; it spares the disk",
+    "no_samples": "this task's decoder needs this car's own samples",
+    "untrained": "it has not been trained yet",
+    "unknown": "the agent has not looked at it yet",
+    "private": "the car is private, and keeps its own judgement to itself",
+}
+
+
+class Score(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a model does on the car's own held-out samples."""
+
+    samples: int
+    accuracy: float | None = None
+    error: float | None = None
+    """The mean absolute error of a regression, or the loss of a custom task."""
+
+
+class Pick(Message, frozen=True):
+    """Names a version. After a restore, two versions may have had one number."""
+
+    round: Number
+    digest: Annotated[bytes, msgspec.Meta(max_length=8)]
+
+
+Vouched = dict[str, Pick | None]
+"""By task, for those that some car can judge. None until one of the versions has passed."""
+
+
+class Served(Message, frozen=True):
+    """What one task's file holds."""
+
+    round: Number | None
+    why: Annotated[str, msgspec.Meta(max_length=32)]
+    """A key of `WHY`."""
+    trained: bool = True
+    score: Score | None = None
+    approves: bool | None = None
+    """Whether the newest version passed the car's test. None if it did not judge it."""
+    wants: Number | None = None
+    """An earlier version that the car lacks."""
+    own: bool = False
+    """The car trained it on from that round, without the EPC or apart from the fleet."""
+
+
