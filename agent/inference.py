@@ -15,8 +15,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 
 import onnxruntime
 
-PROVIDERS = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
-"""Best first."""
+PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+"""Best first. Not TensorRT: it builds an engine, in the caller's thread, when a batch has a new size."""
+# By default CUDA searches for each convolution's best algorithm at a new batch size, while the frame waits.
+_PROVIDER_OPTIONS = {"CUDAExecutionProvider": {"cudnn_conv_algo_search": "HEURISTIC"}}
 
 
 class ServedModel:
@@ -28,7 +30,7 @@ class ServedModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3  # errors only
         available = onnxruntime.get_available_providers()
-        usable = [name for name in providers if name in available]
+        usable = [(name, _PROVIDER_OPTIONS.get(name, {})) for name in providers if name in available]
         if not usable:
             raise UserError(
                 f"this onnxruntime has none of {list(providers)}. It has: {', '.join(available)}."

@@ -1,8 +1,10 @@
 """Traces torch modules into ONNX graphs. `init` does it; a unit only for a task that came later."""
 
+import inspect
 import io
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +14,10 @@ from fleetlearn.network import Network
 from fleetlearn.onnx_schema import ModelProto
 
 _OPSET = 17  # the first with LayerNormalization; TensorRT 8.6 on a Jetson reads it
+# The TorchScript exporter, which every torch has. A newer torch must be asked for it, and 2.3 knows no other.
+_TORCHSCRIPT: dict[str, Any] = (
+    {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+)
 
 
 def export_task(network: Network, task: str) -> ModelProto:
@@ -42,13 +48,12 @@ def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) 
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's notes on shapes, which are fixed here
-        # The TorchScript exporter, which a Jetson's older torch has too. Folding constants or merging
-        # equal initializers would lose the names by which a unit replaces the weights.
+        # Folding constants or merging equal initializers would lose the names by which a unit
+        # replaces the weights.
         torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),
             file,  # type: ignore[arg-type]
-            dynamo=False,
             opset_version=_OPSET,
             do_constant_folding=False,
             keep_initializers_as_inputs=True,
@@ -57,6 +62,7 @@ def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) 
             dynamic_axes={
                 name: {0: f"{name}_batch" if len(inputs) > 1 else "batch"} for name in [*inputs, *outputs]
             },
+            **_TORCHSCRIPT,
         )
     graph: ModelProto = ModelProto.FromString(file.getvalue())
     del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them

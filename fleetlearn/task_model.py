@@ -96,8 +96,9 @@ class TaskModel(nn.Module):
     def _as_floats(self, x: Tensor) -> Tensor:
         if self.spec.input == "signal":
             return _to_unit_range(x, self.spec.input_range)
+        x = x.float()  # first, because TensorRT takes uint8 only straight into a Cast
         channels_first = x.unsqueeze(1) if len(self.spec.shape) == 2 else x.permute(0, 3, 1, 2)
-        return channels_first.contiguous().float() / 255
+        return channels_first.contiguous() / 255
 
     def _check_output(self, output: Tensor) -> None:
         wanted = len(self.spec.classes) or self.spec.outputs
