@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
@@ -36,11 +36,14 @@ class Daemon(Driver[Vehicle]):
 
     mqtt: Modem | None
 
-    def __init__(self, unit: UnitFolder, settings: UnitSettings, store: StateStore) -> None:
+    def __init__(
+        self, unit: UnitFolder, settings: UnitSettings, store: StateStore, overrides: Sequence[str] = ()
+    ) -> None:
         if settings.privacy.epsilon and not find_spec("opacus"):
             raise UserError("privacy.epsilon needs Opacus. Install vehicle-agent with its `privacy` extra.")
         self._unit = unit
         self._settings = settings
+        self._overrides = overrides
         self._identity = unit.identity()
         self._source = open_source(settings.position.source, settings.position.stale_after_s)
         tls = tls_context(unit.keys)
@@ -98,6 +101,7 @@ class Daemon(Driver[Vehicle]):
 
     def status(self) -> Status:
         status = describe(self.core, asyncio.get_running_loop().time())
+        status["overrides"] = list(self._overrides)  # so that `doctor` checks the settings in force
         if self.storage_problem is not None:
             status["waiting_for"] = [self.storage_problem]
         if self.mqtt is not None:

@@ -10,7 +10,7 @@ Makes a folder that installs a unit with no network. Run it in the source folder
 
   --python-version X.Y  the board's: 3.10 on JetPack 6, 3.11 on Raspberry Pi OS 12, 3.13 on Raspberry Pi OS 13
   --machine NAME        aarch64 (default) or x86_64
-  --pin NAME==VERSION   choose wheels that work with this, such as a Jetson's numpy==1.26.4 (repeatable)
+  --pin NAME==VERSION   choose wheels that work with this, such as the board's own numpy==2.2.6 (repeatable)
   --model-package PATH  your model's wheel or source folder, with what it depends on (repeatable)
   --privacy             add Opacus, for install.sh --privacy
   --server              add what the server needs
@@ -20,6 +20,7 @@ END
 fail() { echo "Error: $*" >&2; exit 1; }
 
 GLIBC_MINOR=35 # Ubuntu 22.04, the oldest system that is supported
+OLDER_OPACUS=(1.5.3 1.5.4) # for a board with torch 2.3, and with 2.4 or 2.5; the installer takes the one that fits
 here=$(dirname "$(realpath "$0")")
 out='' version='' machine=aarch64 extra='' pins=() model_packages=()
 while (($#)); do
@@ -62,16 +63,24 @@ done
 own=("$bundle"/wheels/*.whl)
 printf '%s\n' pip "${own[0]}${extra:+[$extra]}" "$bundle"/model-packages/*.whl >"$work/wanted.txt"
 printf '%s\n' "${pins[@]}" >"$work/pins.txt"
+for package in torch numpy; do
+    grep -qi "^$package\b" "$work/pins.txt" || grep "^$package" "$here/constraints.txt" >>"$work/pins.txt"
+done
 "$work/tools/bin/uv" pip compile "$work/wanted.txt" --quiet --no-cache --no-header --no-annotate \
     --python "$work/tools/bin/python" --python-version "$version" \
     --python-platform "$machine-manylinux_2_$GLIBC_MINOR" --only-binary :all: \
-    --constraint "$work/pins.txt" --constraint "$here/constraints.txt" |
+    --constraint "$work/pins.txt" |
     grep '^[a-z0-9._-]*==' >"$bundle/requirements.txt"
 
 platforms=(--platform "manylinux2014_$machine")
 for minor in $(seq 17 "$GLIBC_MINOR"); do platforms+=(--platform "manylinux_2_${minor}_$machine"); done
-pip download --no-deps --only-binary :all: --python-version "$version" "${platforms[@]}" \
-    --dest "$bundle/wheels" --requirement "$bundle/requirements.txt"
+download() {
+    pip download --no-deps --only-binary :all: --python-version "$version" "${platforms[@]}" --dest "$bundle/wheels" "$@"
+}
+download --requirement "$bundle/requirements.txt"
+if [[ $extra == *privacy* ]]; then
+    for older in "${OLDER_OPACUS[@]}"; do download "opacus==$older"; done
+fi
 
 cp -R "$here"/{install.sh,radio.sh,keep_board_packages.py,constraints.txt,systemd} "$bundle"
 echo "$machine Python $version" >"$bundle/TARGET"

@@ -110,22 +110,31 @@ build_release() {
         own=("$release"/vehicle_agent-*.whl)
     fi
     "$python" -I "$here/keep_board_packages.py" "$release"/lib/python3.*/site-packages >"$constraints"
-    sed 's/^/Keeping the board'\''s /' "$constraints"
-    if ! grep -q '^torch=' "$constraints"; then
-        cat "$here/constraints.txt" >>"$constraints"
-        [[ ! -e $root/etc/nv_tegra_release ]] ||
-            echo "Warning: $python has no torch, so this Jetson will train on its CPU. See --python." >&2
+    sed 's/^/To fit the board: /' "$constraints"
+    if [[ -e $root/etc/nv_tegra_release ]] && ! grep -q '^torch=' "$constraints"; then
+        echo "Warning: $python has no torch, so this Jetson will train on its CPU. See --python." >&2
     fi
+    for package in torch numpy; do
+        grep -q "^$package" "$constraints" || grep "^$package" "$here/constraints.txt" >>"$constraints"
+    done
     if [[ $privacy || -e $prefix/current/with-privacy ]]; then
-        requirement='vehicle-agent[privacy]'
+        privacy=yes requirement='vehicle-agent[privacy]'
         touch "$release/with-privacy"
     fi
     collect_model_packages
     pip install --no-deps --ignore-installed "${own[0]}" || fail "cannot install ${own[0]}; see above."
     pip install --no-warn-conflicts --constraint "$constraints" "$requirement @ $(as_url "${own[0]}")" \
         "$release"/model-packages/*.whl || fail "pip could not install everything; see above. Nothing was changed."
-    ORT_DISABLE_TELEMETRY=1 "$release/bin/python" -I -c 'import onnxruntime, torch; torch.zeros(1).numpy()' ||
-        fail "torch or onnxruntime does not run on this board; see above. Nothing was changed."
+}
+
+# pip compares only version numbers.
+try_release() {
+    "$release/bin/python" -I -m fleetlearn.self_test ${privacy:+--privacy} ||
+        fail "${privacy:+Opacus, }torch or onnxruntime does not run on this board; see above. Nothing was changed."
+    if [[ $name == vehicle-agent ]] && "$python" -I -c 'import cv2' 2>/dev/null; then
+        "$release/bin/python" -I -c 'import cv2' ||
+            fail "the board's OpenCV does not load beside the new packages; see above. Nothing was changed."
+    fi
 }
 
 as_url() { "$python" -c 'import pathlib, sys; print(pathlib.Path(sys.argv[1]).as_uri())' "$1"; }
@@ -212,6 +221,7 @@ switch_over() {
 read_arguments "$@"
 check
 build_release
+try_release
 add_users
 create_home
 install_service

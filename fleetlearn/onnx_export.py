@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -14,10 +15,8 @@ from fleetlearn.network import Network
 from fleetlearn.onnx_schema import ModelProto
 
 _OPSET = 17  # the first with LayerNormalization; TensorRT 8.6 on a Jetson reads it
-# The TorchScript exporter, which every torch has. A newer torch must be asked for it, and 2.3 knows no other.
-_TORCHSCRIPT: dict[str, Any] = (
-    {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
-)
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # an older torch.onnx loads onnxruntime
 
 
 def export_task(network: Network, task: str) -> ModelProto:
@@ -62,8 +61,13 @@ def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) 
             dynamic_axes={
                 name: {0: f"{name}_batch" if len(inputs) > 1 else "batch"} for name in [*inputs, *outputs]
             },
-            **_TORCHSCRIPT,
+            **_torchscript_exporter(),
         )
     graph: ModelProto = ModelProto.FromString(file.getvalue())
     del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them
     return graph
+
+
+def _torchscript_exporter() -> dict[str, Any]:
+    """The exporter that every torch has. A newer one must be asked for it, and 2.3 knows no other."""
+    return {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}

@@ -19,15 +19,14 @@ _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"
 def command(unit: UnitFolder, overrides: tuple[str, ...], as_json: bool) -> None:
     """Check the unit, and say what to do about each fault. Exits with 1 if a check failed.
 
-    It can tell most while the agent runs. If that was started with --set, pass the same here.
+    It can tell most while the agent runs. It then takes over that agent's --set; yours come on top.
     """
     from agent.doctor import examine
-    from agent.settings import load_settings
 
     if unit.keys.exists() and not os.access(unit.keys, os.R_OK):
         raise UserError(f"this user may not read {unit.keys}. Run doctor with sudo.")
     failures = 0
-    for name, finding in examine(unit, load_settings(unit, overrides)):
+    for name, finding in examine(unit, overrides):
         failures += finding.result == "failed"
         if as_json:
             click.echo(json.dumps({"check": name, **asdict(finding)}))

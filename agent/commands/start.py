@@ -21,4 +21,4 @@ def command(unit: UnitFolder, overrides: tuple[str, ...]) -> None:
     give_memory_back_promptly()
     settings = load_settings(unit, overrides)
     with sole_use(unit.path, "agent"), StateStore(unit.state_file) as store:
-        asyncio.run(Daemon(unit, settings, store).serve())
+        asyncio.run(Daemon(unit, settings, store, overrides).serve())

@@ -1,10 +1,10 @@
 """Checks a unit from its keys to its inference provider. It changes nothing stored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from agent.doctor import board, learning, links
+from agent.doctor import board, learning, links, training
 from agent.doctor.finding import Examination, Finding, failed
-from agent.settings import UnitSettings
+from agent.settings import load_settings
 from agent.status import unit_status
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
@@ -19,6 +19,7 @@ CHECKS: dict[str, Callable[[Examination], Finding]] = {
     "fix": board.fix,
     "data": learning.data,
     "model": learning.model_code,
+    "training": training.self_test,
     "inference": learning.inference,
     "disk": board.disk,
     "temperature": board.temperature,
@@ -26,13 +27,9 @@ CHECKS: dict[str, Callable[[Examination], Finding]] = {
 }
 
 
-def examine(unit: UnitFolder, settings: UnitSettings) -> Iterator[tuple[str, Finding]]:
+def examine(unit: UnitFolder, overrides: Sequence[str]) -> Iterator[tuple[str, Finding]]:
     """A check that cannot run is a finding too, and the others go on."""
-    try:
-        status = unit_status(unit)
-        exam = Examination(unit, settings, status if status["running"] else None)
-    except (UserError, OSError) as error:
-        exam = Examination(unit, settings, None, status_problem=str(error))
+    exam = _prepare(unit, overrides)
     for name, check in CHECKS.items():
         try:
             yield name, check(exam)
@@ -40,3 +37,12 @@ def examine(unit: UnitFolder, settings: UnitSettings) -> Iterator[tuple[str, Fin
             yield name, failed(f"this user may not read {error.filename}", "Run doctor with sudo.")
         except (UserError, OSError) as error:
             yield name, failed(str(error), "Mend that, then run doctor again.")
+
+
+def _prepare(unit: UnitFolder, overrides: Sequence[str]) -> Examination:
+    try:
+        status = unit_status(unit)
+    except (UserError, OSError) as error:
+        return Examination(unit, load_settings(unit, overrides), None, status_problem=str(error))
+    settings = load_settings(unit, [*status.get("overrides", ()), *overrides])
+    return Examination(unit, settings, status if status["running"] else None)

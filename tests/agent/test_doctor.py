@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import socket
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli import main
-from agent.doctor import board, learning, links
+from agent.doctor import CHECKS, board, learning, links, training
 from agent.governor.sensors import Board
 from agent.samples import Batch
 from epc_server.certificates import Authority
@@ -33,6 +34,12 @@ def home(fleet, tmp_path):
     return shutil.copytree(fleet.units["spare"].path, tmp_path / "unit")
 
 
+@pytest.fixture(autouse=True)
+def without_the_self_test(monkeypatch):
+    """It takes seconds."""
+    monkeypatch.delitem(CHECKS, "training")
+
+
 def doctor(home, *settings):
     result = CliRunner().invoke(
         main, ["doctor", "--home", str(home), "--json", *(f"--set={s}" for s in settings)]
@@ -45,7 +52,6 @@ def doctor(home, *settings):
 
 def test_a_running_unit_is_examined_without_being_cut_off(fleet, monkeypatch):
     settings = {"position.source": "fixed:44.5,11.3,10,90", "v2v.link": fleet.v2v_link}
-    words = [f"{key}={value}" for key, value in settings.items()]
     one, _ = fleet.add_car("one"), fleet.add_car("two")
     fleet.start_epc()
     assert doctor(one.path)["agent"] == "warning: it is not running"
@@ -56,19 +62,20 @@ def test_a_running_unit_is_examined_without_being_cut_off(fleet, monkeypatch):
         lambda: (now := fleet.car_status("one"))["neighbours"] and now["epc_answered_s_ago"], "both"
     )
     connections = fleet.output_file("broker").read_text().count(" as one ")
-    found = doctor(one.path, *words)
+    found = doctor(one.path)  # agent.toml has no radio: the agent was started with --set
     for check in ("certificate", "broker", "EPC", "radio", "neighbours", "fix", "model", "inference"):
         assert found[check].startswith("ok"), found
     assert "two" in found["neighbours"] and "ExecutionProvider" in found["inference"]
     assert found["data"].startswith("failed: there are no training samples")
     assert fleet.output_file("broker").read_text().count(" as one ") == connections > 0
+    assert doctor(one.path, "v2v.link=udp://no0:5")["radio"] == "failed: there is no interface no0"
 
     for name in (EPC, "one", "two"):
         fleet.stop(name)
     fleet.start("one")
     fleet.wait_until(lambda: fleet.car_status("one")["online"], "the broker")
     monkeypatch.setattr(links, "ANSWER_WITHIN_S", 0.5)
-    found = doctor(one.path, *words)
+    found = doctor(one.path)
     assert found["EPC"].startswith("failed") and found["neighbours"] == "warning: no other car is heard"
 
 
@@ -129,3 +136,22 @@ def test_a_hot_full_board_with_a_weak_supply_and_an_unused_gpu(home, tmp_path, m
     assert found["power"] == "failed: the board reports under-voltage"
     assert found["disk"] == "failed: only 3 MB are free"
     assert found["inference"].startswith("warning: this board has an NVIDIA GPU")
+
+
+@pytest.mark.parametrize(
+    ("opacus", "settings", "expected"),
+    [
+        (None, ["privacy.epsilon=8"], "ok: a private round with Opacus"),
+        ("raise AttributeError('no RMSNorm')", [], "ok: a round"),
+        ("raise AttributeError('no RMSNorm')", ["privacy.epsilon=8"], "failed: .*Opacus.*no RMSNorm"),
+        ("import signal; signal.raise_signal(signal.SIGILL)", ["privacy.epsilon=8"], "failed: .*Illegal"),
+    ],
+)
+def test_training_is_tried_with_the_libraries_that_the_settings_need(
+    home, tmp_path, monkeypatch, opacus, settings, expected
+):
+    if opacus:
+        (tmp_path / "opacus.py").write_text(opacus)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setitem(CHECKS, "training", training.self_test)
+    assert re.match(expected, doctor(home, *settings)["training"])

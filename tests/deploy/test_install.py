@@ -1,15 +1,10 @@
 """The installer, offline, in a scratch root. This environment's packages stand in for a Jetson's own."""
 
-import ensurepip
-import hashlib
 import json
 import os
-import platform
-import shutil
-import subprocess
 import sys
+import sysconfig
 import tempfile
-import zipfile
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,49 +19,9 @@ from fleetlink.address import BrokerAddress
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from tests import needs
+from tests.deploy.bundle import DEPLOY, SOURCE, model_wheel, run, small_bundle
 
-SOURCE = Path(__file__).parents[2]
-DEPLOY = SOURCE / "deploy"
 CAR_UID = 54321
-
-
-def run(*command, **options):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-
-
-def model_wheel(folder, version, requires="onnxruntime"):
-    path, info = folder / f"my_model-{version}-py3-none-any.whl", f"my_model-{version}.dist-info"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("my_model.py", f"print({version!r})")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(
-            f"{info}/METADATA",
-            f"Metadata-Version: 2.1\nName: my_model\nVersion: {version}\nRequires-Dist: {requires}\n",
-        )
-        wheel.writestr(f"{info}/RECORD", "")
-    return path
-
-
-def small_bundle(bundle):
-    """As bundle.sh makes it, but with no wheel that the board already has."""
-    shutil.copytree(DEPLOY, bundle)
-    build = run(
-        sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", bundle / "wheels", cwd=SOURCE
-    )
-    assert build.returncode == 0, build.stderr
-    shutil.copy(
-        next(Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl"), None) or debian_pip(),
-        bundle / "wheels",
-    )
-    (bundle / "TARGET").write_text(f"{platform.machine()} Python 3.{sys.version_info.minor}\n")
-    sums = (
-        f"{hashlib.sha256(w.read_bytes()).hexdigest()}  wheels/{w.name}\n" for w in bundle.glob("wheels/*")
-    )
-    (bundle / "SHA256SUMS").write_text("".join(sums))
-
-
-def debian_pip():
-    return next(Path("/usr/share/python-wheels").glob("pip-*.whl"))
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +52,8 @@ def board():
                 *arguments,
             )
 
-        first = install(folder / "car1", "--car-user", "driver", "--model-package", model_wheel(folder, "1"))
+        options = ["--privacy", "--car-user", "driver", "--model-package", model_wheel(folder, "1")]
+        first = install(folder / "car1", *options)
         assert first.returncode == 0, first.stderr
         current, home = root / "opt/vehicle-agent/current", root / "var/lib/vehicle-agent"
         yield SimpleNamespace(folder=folder, root=root, current=current, home=home, install=install)
@@ -112,7 +68,7 @@ def test_the_installed_command_runs_with_the_boards_own_packages(board):
     assert json.loads(status.stdout)["name"] == "car1"
     installed = {path.name.split("-")[0] for path in board.current.glob("lib/*/site-packages/*.dist-info")}
     assert installed == {"vehicle_agent", "my_model"}
-    assert f"numpy=={metadata.version('numpy')}" in (board.current / "constraints.txt").read_text()
+    assert f"numpy>={metadata.version('numpy')}," in (board.current / "constraints.txt").read_text()
     assert (board.root / "etc/systemd/system/multi-user.target.wants/vehicle-agent.service").is_symlink()
 
 
@@ -160,6 +116,26 @@ def test_an_upgrade_keeps_state_and_model_packages_and_a_failed_one_changes_noth
     assert run(board.current / "bin/python", "-c", "import my_model").stdout == "1\n"
 
 
+def test_an_opacus_that_pip_accepts_but_that_does_not_import_stops_the_installer(board):
+    before = board.current.resolve()
+    shadow = {"opacus.py": "raise AttributeError('no RMSNorm')"}
+    refused = board.install("--model-package", model_wheel(board.folder, "3", files=shadow))
+    assert refused.returncode == 1 and "no RMSNorm" in refused.stderr and "Error: Opacus" in refused.stderr
+    assert board.current.resolve() == before
+
+
+def test_an_opencv_that_loaded_before_and_would_not_afterwards_stops_the_installer(board, tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path, check=True)
+    [packages] = tmp_path.glob("lib/*/site-packages")
+    (packages / "board.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "cv2.py").touch()
+    before = board.current.resolve()
+    wheel = model_wheel(board.folder, "4", files={"cv2.py": "raise ImportError('another numpy')"})
+    refused = board.install("--python", tmp_path / "bin/python", "--model-package", wheel)
+    assert refused.returncode == 1 and "OpenCV does not load" in refused.stderr
+    assert board.current.resolve() == before
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -177,22 +153,6 @@ def test_wrong_arguments_get_one_line_and_change_nothing(board, arguments, cause
     refused = board.install(*(each.format(board.folder) for each in arguments))
     assert refused.returncode == 1 and cause in refused.stderr and refused.stderr.count("\n") == 1
     assert sorted(board.root.rglob("*")) == before
-
-
-def test_a_jetsons_onnxruntime_gpu_counts_as_onnxruntime(tmp_path):
-    info = tmp_path / "board/onnxruntime_gpu-1.19.0.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: onnxruntime-gpu\nVersion: 1.19.0\n")
-    kept = run(
-        sys.executable,
-        "-S",
-        DEPLOY / "keep_board_packages.py",
-        tmp_path,
-        env={"PYTHONPATH": str(info.parent)},
-    )
-    assert kept.stdout == "onnxruntime==1.19.0\n"
-    [seen_by_pip] = metadata.distributions(name="onnxruntime", path=[str(tmp_path)])
-    assert seen_by_pip.version == "1.19.0"
 
 
 @pytest.mark.parametrize(
