@@ -10,6 +10,7 @@ from random import SystemRandom
 
 from agent.core.vehicle import Vehicle
 from agent.evidence.recorder import Recorder
+from agent.model_watch import ModelWatch
 from agent.modem import Modem
 from agent.position import open_source
 from agent.settings import UnitSettings
@@ -26,6 +27,7 @@ from fleetlink.io.store import StateStore
 from fleetlink.io.tls import tls_context
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.messages import Version
+from fleetlink.policy import Policy
 
 WATCH_EVERY_S = 1.0
 LOG_BYTES_EVERY_S = 30.0
@@ -53,6 +55,8 @@ class Daemon(Driver[Vehicle]):
             self.mqtt = Modem(settings.uplink, self._identity.name, tls, store, self.tell)
         self._udp = UdpLink(*settings.v2v.udp, self.tell) if settings.v2v.udp else None
         self._training = Training(unit, settings)
+        self._models = ModelWatch(unit.models)
+        self._unsound: frozenset[str] = frozenset()
         self._computer = ThreadPoolExecutor(max_workers=1)
         self._pending: set[asyncio.Task[None]] = set()
         self._fix: Fix | None = None
@@ -62,9 +66,11 @@ class Daemon(Driver[Vehicle]):
         car = Vehicle(self._identity, self._settings, self.store, SystemRandom())
         try:
             car.line.signed_version.verify(Version, self._identity.credentials.epc_key)
+            car.line.signed_policy.verify(Policy, self._identity.credentials.epc_key)
         except Refused:
             raise UserError(
-                f"{self.store.path} and {self._unit.keys} are of different fleets. Enrol the unit again."
+                f"{self.store.path} is damaged, or it and {self._unit.keys} are of different fleets. "
+                "Restore it from a backup, or enrol the unit again."
             ) from None
         car.learner.ledger.check_at_start(car.line.policy.model, car.line.layout)
         car.vib.watcher = self._recorder.on_hello
@@ -139,6 +145,8 @@ class Daemon(Driver[Vehicle]):
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
             await self._training.watch(self.core.line.policy.model, time.monotonic())
+            tasks = self.core.line.policy.model.tasks
+            self._unsound = await asyncio.to_thread(self._models.unsound, tasks, time.monotonic())
             if self.mqtt is not None:
                 self.mqtt.watch(self._recorder.now_s())
             conditions = self._conditions()
@@ -159,7 +167,9 @@ class Daemon(Driver[Vehicle]):
         position = self._source.problem if self._settings.position.source != "off" else None
         faults = tuple(f"a remedy: {each}" for each in (*links, position, self._training.problem) if each)
         tasks, holds = self._training.tasks, self._training.holds
-        return Conditions(bool(tasks), holds, spent + faults, self._link_bytes(), bool(spent), tasks)
+        return Conditions(
+            bool(tasks), holds, spent + faults, self._link_bytes(), bool(spent), tasks, self._unsound
+        )
 
     def _link_bytes(self) -> dict[str, int]:
         up, down = self.mqtt.bytes_up_and_down() if self.mqtt else (0, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fleetlink.errors import UserError
+from fleetlink.io.sealed import is_sealed
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 
@@ -35,12 +36,16 @@ class ServedModel:
             raise UserError(
                 f"this onnxruntime has none of {list(providers)}. It has: {', '.join(available)}."
             )
-        with path.open("rb"):  # a plain OSError for a missing file or permission
-            pass
+        content = path.read_bytes()  # once, so that what is checked is what runs
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers=usable)
+            self._session = onnxruntime.InferenceSession(content, options, providers=usable)
             described = self._session.get_modelmeta().custom_metadata_map
+            # Release 0.1 wrote neither a checksum nor these keys.
+            if not is_sealed(content) and {"trained", "sha256"} & described.keys():
+                raise ValueError("it does not match its checksum")
             self.round = int(described["round"])
+            self.trained: bool = json.loads(described.get("trained", json.dumps(self.round > 0)))
+            """False for the model that a unit starts with, whose answers mean nothing."""
             self.classes: tuple[str, ...] = tuple(json.loads(described["classes"]))
         except Exception as error:  # onnxruntime's errors share no other base
             raise UserError(f"{path} is damaged. A running agent writes it anew. ({error})") from None
@@ -51,8 +56,10 @@ class ServedModel:
         self.shape: tuple[int, ...] = tuple(x.shape[1:])
         self.dtype = np.dtype(np.uint8 if x.type == "tensor(uint8)" else np.float32)
         self._outputs = [y.name]
-        # The first run allocates, and TensorRT builds its engine. No frame should wait for that.
-        self._none = self.predict(np.zeros((1, *self.shape), self.dtype))[:0]
+        try:  # the first run allocates, and no frame should wait for that
+            self._none = self.predict(np.zeros((1, *self.shape), self.dtype))[:0]
+        except Exception as error:
+            raise UserError(f"{path} loads, but does not run with {self.provider}. ({error})") from None
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
         batch = np.asarray(x)

@@ -2,9 +2,9 @@
 
 import logging
 import threading
+import time
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from agent.inference import PROVIDERS, ServedModel
 from fleetlink.errors import UserError
 
 _CHECK_S = 0.25
+_RETRY_CHECKS = 20
 
 
 class Predictor:
@@ -29,7 +30,8 @@ class Predictor:
         check_s: float = _CHECK_S,
     ) -> None:
         self._path = _model_file(Path(home).expanduser().absolute(), task)
-        self._providers, self._threads = providers, threads
+        self._providers, self._threads, self._check_s = providers, threads, check_s
+        self._failure: tuple[object, float] = None, 0
         self._stamp = _stamp(self._path)
         self.model = ServedModel(self._path, providers, threads)
         """The model in use. Hold it for a call if you need to know which round answered."""
@@ -45,6 +47,10 @@ class Predictor:
     @property
     def round(self) -> int:
         return self.model.round
+
+    @property
+    def trained(self) -> bool:
+        return self.model.trained
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -65,17 +71,23 @@ class Predictor:
         self.close()
 
     def _refresh(self) -> None:
+        """Whatever goes wrong, the model in memory serves on, and the file is tried again."""
         self._replaced = None  # freed here, a while later, so that no frame pays for it
-        with suppress(OSError):  # the file is gone for now: the model in memory serves on
+        try:
             stamp = _stamp(self._path)
-            if stamp == self._stamp:
-                return
-            try:
-                fresh = ServedModel(self._path, self._providers, self._threads)
-                self._replaced, self.model = self.model, fresh
-            except UserError as error:
+        except OSError:
+            return
+        failed, retry_at_s = self._failure
+        if stamp == self._stamp or (stamp == failed and time.monotonic() < retry_at_s):
+            return
+        try:
+            fresh = ServedModel(self._path, self._providers, self._threads)
+        except Exception as error:  # such as a GPU that is short of memory for a moment
+            if stamp != failed:
                 logging.getLogger(__name__).warning("round %d serves on: %s", self.round, error)
-            self._stamp = stamp
+            self._failure = stamp, time.monotonic() + _RETRY_CHECKS * self._check_s
+            return
+        self._replaced, self.model, self._stamp = self.model, fresh, stamp
 
 
 def _watch(reference: "weakref.ref[Predictor]", closed: threading.Event, check_s: float) -> None:

@@ -21,6 +21,7 @@ from fleetlink.geo import distance_m
 from fleetlink.io.files import disk_problem, is_in_use
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
+from fleetlink.standing import DOUBTS, describe_served
 
 ANSWER_WITHIN_S = 10.0
 
@@ -28,7 +29,8 @@ Status = dict[str, Any]
 
 
 def describe(car: Vehicle, now_s: float) -> Status:
-    fix, answered_at_s = car.vib.fix, car.uplink.answered_at_s
+    fix, answered_at_s, progress = car.vib.fix, car.uplink.answered_at_s, car.learner.progress
+    doubt = car.line.version.doubts.get(car.name)
     return {
         "name": car.name,
         "running": True,
@@ -49,8 +51,11 @@ def describe(car: Vehicle, now_s: float) -> Status:
         "online": car.uplink.online,
         "epc_answered_s_ago": None if answered_at_s is None else round(now_s - answered_at_s, 1),
         "training": car.learner.busy,
-        "updates_trained": car.learner.progress.updates_trained,
-        "scores": to_builtins(car.learner.progress.scores),
+        "updates_trained": progress.updates_trained,
+        "served": describe_served(car.serving.served, progress.scores, progress.scored_round),
+        "scores": to_builtins(progress.scores),
+        "scored_round": progress.scored_round if progress.scores else None,
+        "problems": [DOUBTS[doubt.reason]] if doubt and doubt.reason in DOUBTS else [],
         "privacy": _privacy(car),
         "rounds_cut_off": car.drift.rounds,
         "bytes": car.conditions.link_bytes,

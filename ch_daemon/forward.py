@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from fleetlink import topics
 from fleetlink.effects import Effects
 from fleetlink.identity import Identity
-from fleetlink.messages import LINEAGE_ENDED, MAX_PENDING, Contribution, ContributionParcel, Receipt, Verdict, Version
+from fleetlink.messages import (
+    LINEAGE_ENDED,
+    MAX_PENDING,
+    Contribution,
+    ContributionParcel,
+    Receipt,
+    Verdict,
+    Version,
+)
 from fleetlink.transfer import publish
 from fleetlink.wire import Stored, content_id, pack, stored_under, unpack
 

@@ -11,6 +11,7 @@ import msgspec
 from epc_server.certificates import Authority
 from epc_server.core.founding import card_entry, found_fleet, unit_state
 from epc_server.fleet import Fleet
+from epc_server.history import fleet_line
 from epc_server.orders import revoked
 from epc_server.settings import EpcSettings
 from fleetlink import topics
@@ -91,6 +92,7 @@ def enroll(fleet: Fleet, name: str, path: Path, request: Request | None = None) 
         )
     address = BrokerAddress.parse(fleet.settings().broker.address)
     with fleet.store() as store:
+        fleet_line(store)  # a damaged one is refused by name
         barred = revoked(store)
         if f"card/{name}".lower() in map(str.lower, store) or name in barred:
             raise UserError(f"{name} is already enrolled in {fleet.path}. Each unit needs a name of its own.")

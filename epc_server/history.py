@@ -26,12 +26,17 @@ def kept_version(stored: Stored, number: int | None) -> tuple[Line, Version, Par
     try:
         release, encoder = open_kept(stored, number, line)
     except Refused:
-        raise UserError(f"the fleet's copy of round {number} is damaged. Choose a round next to it.") from None
+        raise UserError(
+            f"the fleet's copy of round {number} is damaged. Choose a round next to it."
+        ) from None
     return line, release.version.peek(Version), encoder
 
 
 def _ranges(numbers: list[int]) -> str:
     kept = set(numbers)
     firsts, lasts = ([number for number in numbers if number + step not in kept] for step in (-1, 1))
-    spans = (f"{first} to {last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True))
+    spans = (
+        f"{first} to {last}" if last > first else str(first)
+        for first, last in zip(firsts, lasts, strict=True)
+    )
     return f"round{'s' * (len(numbers) > 1)} {', '.join(spans)}"

@@ -24,7 +24,9 @@ def build_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
         try_training(network, task)
         network.load_encoder(parts)
         network.load_task(task, TaskState())
-        files[task] = fill(export_task(network, task), network, task, round=0, trial=0)
+        files[task] = fill(
+            export_task(network, task), network, task, {"round": 0, "trial": 0, "trained": False}
+        )
     models_dir.mkdir(parents=True, exist_ok=True)
     for task, content in files.items():
         write_atomically(models_dir / f"{task}.onnx", content)

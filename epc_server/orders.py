@@ -11,9 +11,11 @@ from fleetlink.errors import UserError
 from fleetlink.identity import Card, Signed
 from fleetlink.io.store import StateStore
 from fleetlink.policy import Policy
-from fleetlink.wire import Message, Stored, stored_under, unpack, unpack_parts
+from fleetlink.serving import Pick
+from fleetlink.wire import Message, Stored, stored_under, unpack, unpack_one_of, unpack_parts
 
 PAUSED = "operator/paused"
+RELEASED = "operator/released/"
 REVOKED = "operator/revoked/"
 TRIAL = "operator/trial"
 
@@ -37,6 +39,12 @@ def revoked(stored: Stored) -> tuple[str, ...]:
     return tuple(sorted({*signed, *(name for name, _ in stored_under(stored, REVOKED))}))
 
 
+def releases(stored: Stored) -> dict[str, Pick | None]:
+    barred = revoked(stored)
+    orders = stored_under(stored, RELEASED)
+    return {name: unpack_one_of(pick, Pick | None) for name, pick in orders if name not in barred}
+
+
 class Orders:
     """Turns what has changed in a fleet's folder into commands for its core."""
 
@@ -49,7 +57,10 @@ class Orders:
         self._read_files()
 
     def policy(self) -> Policy:
-        return Policy(self.settings.for_cars(), self._model, PAUSED in self._store, revoked(self._store))
+        store = self._store
+        return Policy(
+            self.settings.for_cars(), self._model, PAUSED in store, revoked(store), releases=releases(store)
+        )
 
     def look_again(self) -> None:
         self._seen = None

@@ -1,34 +1,51 @@
 """A fleet's status, read from its database, whether the EPC runs or not."""
 
 import time
+from collections import defaultdict
+from statistics import fmean
 from typing import Any
 
 from msgspec import to_builtins
 
+from epc_server.core import reliability
 from epc_server.core.accuracy import Curves
+from epc_server.core.reliability import Strikes
 from epc_server.core.roster import LATELY_S, Account
+from epc_server.core.versions import THIN_PARTS
+from epc_server.core.vouching import stored_verdicts
 from epc_server.fleet import Fleet
+from epc_server.history import fleet_line
 from epc_server.orders import revoked
-from fleetlink.effects import Effects
 from fleetlink.io.files import disk_problem, is_in_use
 from fleetlink.io.store import StateStore
 from fleetlink.messages import Report
+from fleetlink.serving import EVERY_CAR
+from fleetlink.standing import DISPUTE, DOUBTS, describe_served
 from fleetlink.version import Line
-from fleetlink.wire import stored_under, unpack
+from fleetlink.wire import WIRE_FORMAT, stored_under, unpack
 
-OUTLIER_STREAK = 3  # one long update can be new data; three in a row stand out
+_UNHEARD_SINCE_UPGRADE = "it ran an earlier release when it was last heard, so it needs an upgrade"
 
 
 def fleet_status(fleet: Fleet) -> dict[str, Any]:
     running = is_in_use(fleet.path)
     with fleet.store() as store, store.snapshot():
-        line = Line(store, Effects())
+        line = fleet_line(store)
         curves = unpack(store["curves"], Curves) if "curves" in store else Curves()
         waiting_for = unpack(store["waiting_for"], list[str]) if "waiting_for" in store else []
         if disk := disk_problem(fleet.path):  # the EPC cannot store that it cannot store
             waiting_for.insert(0, f"a disk that can be written: {disk}")
         barred = revoked(store)
-        vehicles = {name: _vehicle(store, name, name in barred) for name, _ in stored_under(store, "card/")}
+        strikes = {name: unpack(each, Strikes) for name, each in stored_under(store, reliability.KEY)}
+        doubts = {name: each.doubt.reason for name, each in strikes.items() if name not in barred}
+        vehicles = {
+            name: _vehicle(store, line, name, name in barred, doubts.get(name, ""))
+            for name, _ in stored_under(store, "card/")
+        }
+        verdicts = stored_verdicts(store)
+        thin = unpack(store[THIN_PARTS], list[str]) if THIN_PARTS in store else []
+    notes = [f"more cars to train the encoder's part {part}: it takes small steps meanwhile" for part in thin]
+    notes += [DISPUTE] * ("disputed" in doubts.values())
     return {
         "running": running,
         "round": line.version.number,
@@ -38,24 +55,53 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
         "encoder_parameters": line.layout.parameters,
         "model": line.policy.model.name,
         "paused": not line.policy.learns_at(line.version.step),
-        "waiting_for": waiting_for if running else ["the EPC to start: `epc-server start`"],
+        "waiting_for": [*(waiting_for if running else ["the EPC to start: `epc-server start`"]), *notes],
         "accuracy": {task: curve[-1] for task, curve in curves.latest.items()},
+        "scores": _newest_scores(vehicles, line.version.lineage),
+        "vouched": {task: each.pick and each.pick.round for task, each in verdicts.items()},
+        "released": {
+            "all" if name == EVERY_CAR else f"car {name}": pick and pick.round
+            for name, pick in line.policy.releases.items()
+        },
         "converged_round": curves.converged_round,
         "vehicles": vehicles,
     }
 
 
-def _vehicle(store: StateStore, name: str, is_revoked: bool) -> dict[str, Any]:
+def _newest_scores(vehicles: dict[str, dict[str, Any]], lineage: int) -> dict[str, dict[str, float]]:
+    """By task, the mean of the version that most cars have scored last."""
+    reported: defaultdict[str, defaultdict[int, list[dict[str, float]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for car in vehicles.values():
+        for task, score in car["scores"].items() if not car["revoked"] else ():
+            if car["scored_round"] >= lineage:
+                reported[task][car["scored_round"]].append(score)
+    means = {}
+    for task, rounds in sorted(reported.items()):
+        lately = (number for number in rounds if number >= max(rounds) - 1)
+        number = max(lately, key=lambda number: (len(rounds[number]), number))
+        means[task] = {"round": number, "cars": len(rounds[number])} | {
+            key: fmean(values)
+            for key in ("accuracy", "error")
+            if (values := [score[key] for score in rounds[number] if key in score])
+        }
+    return means
+
+
+def _vehicle(store: StateStore, line: Line, name: str, is_revoked: bool, doubt: str) -> dict[str, Any]:
     account = unpack(store[f"account/{name}"], Account) if f"account/{name}" in store else Account()
     report = unpack(store[f"report/{name}"], Report) if f"report/{name}" in store else None
     heard_s_ago = None if report is None else max(0.0, time.time() - store.written_at_s(f"report/{name}"))
+    outdated = report and report.wire_format < WIRE_FORMAT[0] and not (account.problem or is_revoked)
     problems = {
         "revoked": is_revoked,
         account.problem: account.problem,
+        _UNHEARD_SINCE_UPGRADE: outdated,
         f"its last contribution was refused: {account.refusal}": account.refusal,
-        "its updates are far longer than the others'": account.outlier_streak >= OUTLIER_STREAK,
+        DOUBTS.get(doubt, ""): doubt in DOUBTS,
     }
-    position = report and report.position
+    position = report.position if report and line.policy.settings.share_positions else None
     return {
         "role": report.role if report else "IN",
         "head": report and report.head,
@@ -69,7 +115,9 @@ def _vehicle(store: StateStore, name: str, is_revoked: bool) -> dict[str, Any]:
         "revoked": is_revoked,
         "problems": [problem for problem, holds in problems.items() if holds],
         "waiting_for": list(report.waiting_for) if report else [],
+        "served": describe_served(report.served, report.scores, report.scored_round) if report else {},
         "scores": to_builtins(report.scores) if report else {},
+        "scored_round": report.scored_round if report and report.scores else None,
         "bytes": report.link_bytes if report else {},
         "position": dict(zip(("lat", "lon", "speed_mps", "heading_deg"), position, strict=True))
         if position

@@ -21,7 +21,7 @@ class Anchors(nn.Module):
             if index < features:  # Gram-Schmidt, so that a class added later moves no other
                 row -= rows[:index].T @ (rows[:index] @ row)
             row /= np.linalg.norm(row)
-        self.register_buffer("directions", torch.from_numpy(rows.T.astype(np.float32)), persistent=False)
+        self.register_buffer("directions", torch.from_numpy(rows.T.astype(np.float32)))
 
     def forward(self, features: Tensor) -> Tensor:
         return features.flatten(1) @ self.directions

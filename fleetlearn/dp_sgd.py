@@ -42,7 +42,7 @@ class _Loss(nn.Module):
         self.task = task
 
     def forward(self, inputs: Tensor, label: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(self.task.decoder(self.task.encoder(inputs[None])), label[None])
+        return nn.functional.cross_entropy(self.task.decode(self.task.encoder(inputs[None])), label[None])
 
 
 def run_private_steps(

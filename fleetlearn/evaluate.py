@@ -1,69 +1,33 @@
 """Scores a model on samples that it was not trained on."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fleetlearn.network import Network, TaskState, network_for
-from fleetlearn.samples import Array, Samples
-from fleetlink.layout import Parts
-from fleetlink.model_spec import ModelSpec, TaskSpec
-from fleetlink.training import Score
+from fleetlearn.network import Network, TaskWeights
+from fleetlearn.samples import Array, Samples, spread
+from fleetlink.messages import LabelCheck
+from fleetlink.model_spec import TaskSpec
+from fleetlink.serving import Score
 
 HOLDOUT_SAMPLES = 256  # scoring this many costs about a tenth of a round's training
+_CHECKED_SAMPLES = 128
+_FEWEST_CHECKED = 30
+_FEWEST_PROMISED = 10  # right answers beyond chance; with fewer, bad luck looks like bad labels
 _BATCH = 32  # no more memory than a training step
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    own_mix: float
-    """Classes weighted as the car meets them."""
-    all_class: float
-    """The whole test set, without the car's class counts."""
-
-
-def accuracies(
-    model: ModelSpec, encoder: Parts, task: str, cars: Sequence[TaskState], test: Samples
-) -> list[Accuracy]:
-    """One for each car. Cars without weights of their own (anchors) share one pass over the test set."""
-    network = network_for(model)
-    network.load_encoder(encoder)
-    shared = None
-    results = []
-    for car in cars:
-        if car.weights or shared is None:
-            network.load_task(task, car)
-            logits = task_scores(network, task, test)
-            shared = shared if car.weights else logits
-        else:
-            logits = shared
-        counts = car.counts if car.counts.any() else np.zeros(logits.shape[1], np.int64)
-        results.append(accuracy(logits, test.y, counts, network.tasks[task].prior(counts)))
-    return results
-
-
-def accuracy(logits: Array, labels: Array, counts: NDArray[np.int64], prior: Array) -> Accuracy:
-    weights = counts[labels] / np.bincount(labels)[labels]
-    right = (logits + prior).argmax(1) == labels
-    own_mix = np.average(right, weights=weights if weights.any() else None)
-    return Accuracy(float(own_mix), float(np.mean(logits.argmax(1) == labels)))
-
-
-def evaluate(model: ModelSpec, encoder: Parts, task: str, car: TaskState, test: Samples) -> Score:
-    """What one car's model gets on `test`, for any kind of task."""
-    network = network_for(model)
-    network.load_encoder(encoder)
-    network.load_task(task, car)
-    return score(model.tasks[task], sample_errors(network, task, test))
+def evaluate(network: Network, task: str, weights: TaskWeights, test: Samples) -> Score:
+    network.load_weights(task, weights)
+    return score(network.model.tasks[task], sample_errors(network, task, test))
 
 
 @torch.no_grad()
 def task_scores(network: Network, task: str, samples: Samples) -> Array:
-    """Logits without class counts, or values, from the weights that `network` holds."""
+    """Logits or values, from the weights that `network` holds."""
     module = network.tasks[task].eval()
     batches = (module.scores(network.tensor(samples.take(indices))) for indices in _in_order(samples, _BATCH))
     return np.concatenate([batch.cpu().numpy() for batch in batches])
@@ -76,11 +40,13 @@ def sample_errors(network: Network, task: str, samples: Samples) -> NDArray[np.f
     if module.spec.kind == "custom":
         pairs = ((samples.take(one), samples.y[one]) for one in _in_order(samples, 1))
         return np.array([module.loss(network.tensor(x), network.tensor(y)).item() for x, y in pairs])
-    scores = task_scores(network, task, samples)
-    if module.spec.classes:
-        wrong = (scores + module.log_counts.cpu().numpy()).argmax(1) != samples.y
-        return np.asarray(wrong | ~np.isfinite(scores).all(1), np.float64)
-    return np.asarray(np.abs(scores - samples.y).mean(1), np.float64)
+    return errors_of(task_scores(network, task, samples), samples.y, module.spec)
+
+
+def errors_of(outputs: Array, targets: Array, task: TaskSpec) -> NDArray[np.float64]:
+    if task.classes:
+        return np.asarray((outputs.argmax(1) != targets) | ~np.isfinite(outputs).all(1), np.float64)
+    return np.asarray(np.abs(outputs - targets).mean(1), np.float64)
 
 
 def score(task: TaskSpec, errors: NDArray[np.float64]) -> Score:
@@ -88,6 +54,25 @@ def score(task: TaskSpec, errors: NDArray[np.float64]) -> Score:
     if task.classes:
         return Score(len(errors), accuracy=1 - mean)
     return Score(len(errors), error=mean if math.isfinite(mean) else None)
+
+
+def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | None:
+    """Cohen's kappa, and the kappa that the model expects. None where the samples are too few to tell.
+
+    An answer counts only if the car has that class too: the car's own may still be new to the model.
+    """
+    checked = spread(samples, _CHECKED_SAMPLES)
+    probabilities = torch.from_numpy(task_scores(network, task, checked)).softmax(1).numpy()
+    counts = np.isin(probabilities.argmax(1), samples.y)
+    probabilities, labels = probabilities[counts], checked.y[counts]
+    if len(labels) < _FEWEST_CHECKED or not np.isfinite(probabilities).all():
+        return None
+    answers = probabilities.argmax(1)
+    chance = float(np.mean(answers[:, None] == labels))
+    right, promised = float(np.mean(answers == labels)), float(probabilities.max(1).mean())
+    if (promised - chance) * len(labels) < _FEWEST_PROMISED:
+        return None
+    return LabelCheck(*(min(max((share - chance) / (1 - chance), -1), 1) for share in (right, promised)))
 
 
 def _in_order(samples: Samples, size: int) -> Iterator[NDArray[np.int64]]:

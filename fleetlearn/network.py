@@ -1,7 +1,9 @@
 """A model's torch modules, and the plain arrays that go in and out of them."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import le
 from typing import Literal
 
 import msgspec
@@ -15,6 +17,7 @@ from fleetlearn.modules import blaming, float_state, read, seeded, users_class, 
 from fleetlearn.pretrained import load_pretrained
 from fleetlearn.samples import Array
 from fleetlearn.task_model import TaskModel
+from fleetlink.classes import extends
 from fleetlink.errors import UserError
 from fleetlink.layout import Layout, Part, Parts, Tensors
 from fleetlink.model_spec import ModelSpec, PartSpec
@@ -30,6 +33,22 @@ class TaskState:
     """Stem and decoders."""
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     """Training samples per class."""
+    classes: tuple[str, ...] = ()
+    """Those of its decoder's outputs, when it was trained."""
+
+
+@dataclass(frozen=True)
+class TaskWeights:
+    """All the weights of one task's predictions."""
+
+    encoder: Parts
+    ends: Tensors
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for _, values in sorted((self.encoder | self.ends).items()):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.digest()
 
 
 class Network:
@@ -43,7 +62,7 @@ class Network:
         for name, task in model.tasks.items():
             with blaming(f"model {model.name}, tasks.{name}"), seeded(model.seed, "task", name):
                 self.tasks[name] = TaskModel(model, name, self.parts[task.part])
-        self._fresh = {name: read(task.local) for name, task in self.tasks.items()}
+        self._fresh = {name: read(task.local | task.ends) for name, task in self.tasks.items()}
         self.layout = Layout(
             {
                 part: Part(kind, {key: tuple(tensor.shape) for key, tensor in state.items()})
@@ -51,9 +70,8 @@ class Network:
             }
         )
         if device != "cpu":
-            for name, module in self.tasks.items():
-                state = float_state(module.to(self.device))  # moving makes new buffers
-                module.local = {key: state[key] for key in self._fresh[name]}
+            for module in self.tasks.values():
+                module.to(self.device)
         self._state = {part: state for part, (_, state) in self._group().items()}
 
     def load_encoder(self, encoder: Parts) -> None:
@@ -72,13 +90,49 @@ class Network:
         return [name for name in self.layout.travelling if name.partition(".")[0] in used]
 
     def load_task(self, name: str, state: TaskState) -> None:
-        """Weights that no longer fit the task, because its decoder or classes changed, start afresh."""
-        task, fresh = self.tasks[name], self._fresh[name]
-        fits = _shapes(state.weights) == _shapes(fresh)
-        write(task.local, state.weights if fits else fresh)
+        """Weights that no longer fit the task, because its decoder changed, start afresh."""
+        task = self.tasks[name]
+        kept = (
+            self.fitted(name, state.weights, state.classes)
+            if state.weights.keys() == task.local.keys()
+            else None
+        )
+        write(task.local | task.ends, self._fresh[name] | (kept or {}))
         task.log_counts.zero_()
         if len(state.counts) == len(task.log_counts):
             task.log_counts.copy_(torch.from_numpy(task.prior(state.counts)))
+
+    def fitted(self, name: str, weights: Tensors, classes: tuple[str, ...]) -> Tensors | None:
+        """A task's own weights, with new ones for the classes that it has gained. None if they do not fit."""
+        fresh, now = self._fresh[name], self.model.tasks[name].decoder_classes
+        if not (weights.keys() <= fresh.keys() and extends(now, classes)):
+            return None
+        fitted = dict(weights)
+        for key, values in weights.items():
+            if values.shape != fresh[key].shape:
+                if not (
+                    now and values.ndim == fresh[key].ndim and all(map(le, values.shape, fresh[key].shape))
+                ):
+                    return None
+                fitted[key] = fresh[key].copy()
+                fitted[key][tuple(map(slice, values.shape))] = values
+        return fitted
+
+    def task_state(self, name: str, counts: NDArray[np.int64]) -> TaskState:
+        """With the weights that the task holds now."""
+        return TaskState(read(self.tasks[name].local), counts, self.model.tasks[name].decoder_classes)
+
+    def task_weights(self, name: str, encoder: Parts, state: TaskState) -> TaskWeights:
+        self.load_task(name, state)
+        return TaskWeights({part: encoder[part] for part in self.used_by(name)}, read(self.tasks[name].ends))
+
+    def load_weights(self, name: str, weights: TaskWeights) -> None:
+        self.load_encoder(weights.encoder)
+        write(self.tasks[name].ends, weights.ends)
+
+    def used_by(self, task: str) -> list[str]:
+        """The layout's parts that the task's predictions pass through."""
+        return [name for name in self.layout.parts if name.partition(".")[0] == self.model.tasks[task].part]
 
     def start_training(self, name: str) -> TaskModel:
         task = self.tasks[name].train()
@@ -105,7 +159,7 @@ def network_for(model: ModelSpec, device: str = "cpu") -> Network:
     return _cached(msgspec.json.encode(model), device)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def _cached(model: bytes, device: str) -> Network:
     return Network(msgspec.json.decode(model, type=ModelSpec), device)
 
@@ -144,7 +198,3 @@ def _kind(part: PartSpec, key: str, tensor: Tensor) -> Kind:
     if isinstance(tensor, nn.Parameter):
         return "weights" if tensor.requires_grad else "frozen"
     return "frozen" if key.startswith(tuple(f"{layer}." for layer in part.frozen)) else "statistics"
-
-
-def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
-    return {name: values.shape for name, values in tensors.items()}

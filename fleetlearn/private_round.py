@@ -7,10 +7,10 @@ import msgspec
 
 from fleetlearn import accounting
 from fleetlearn.dp_sgd import run_private_steps
-from fleetlearn.modules import kept_on_the_unit, read, seeded
+from fleetlearn.modules import kept_on_the_unit, seeded
 from fleetlearn.network import network_for
 from fleetlearn.samples import Samples
-from fleetlearn.train import DIVERGED, LocalState, is_healthy, optimisers_for, run_steps, train_round
+from fleetlearn.train import DIVERGED, LocalState, fit_decoder, is_healthy, train_round
 from fleetlink.privacy import why_not_private
 from fleetlink.training import Entropy, TrainJob, TrainResult
 
@@ -31,7 +31,7 @@ def private_round(
         replace(job, learn=False, privacy=None), local, samples, seed, device=device
     )
     if result.problem or not job.learn:
-        return result, counted
+        return TrainResult(problem=result.problem), counted
     if obstacle := why_not_private(job.model, job.layout):
         return TrainResult(problem=f"privacy.epsilon: {obstacle}"[:300]), local
     if not accounting.has_room(job.spent, job.privacy):
@@ -41,6 +41,7 @@ def private_round(
     samples = {name: samples[name] for name in sorted(tasks) if len(samples.get(name, ()))}
     shared = {name: data for name, data in samples.items() if tasks[name].trains_only_the_encoder}
     network.load_encoder(job.encoder)
+    result = TrainResult()
     if shared:
         with seeded(seed):
             run_private_steps(network, shared, job, entropy, keep_going)
@@ -53,11 +54,7 @@ def private_round(
     states = dict(counted.tasks)
     for name in samples.keys() - shared.keys():
         with kept_on_the_unit(name):
-            network.load_task(name, states[name])
-            own = optimisers_for(network, [name], job.training, job.step)[f"local.{name}"]
-            finite = run_steps(network, {name: samples[name]}, job.training, [own], seed, keep_going)
-            state = replace(states[name], weights=read(network.tasks[name].local))
-            if not (finite and is_healthy(network, {}, [state])):
-                raise ValueError(DIVERGED)
-            states[name] = state
+            states[name] = fit_decoder(
+                network, name, states[name], samples[name], job.training, job.step, seed, keep_going
+            )
     return result, LocalState(job.trial, states)

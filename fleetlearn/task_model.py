@@ -31,32 +31,51 @@ class TaskModel(nn.Module):
         self.decoder = _decoder(task, features, f"{model.seed}/{name}")
         self.rebuild = decoders.reconstruction(features, inputs[0].numel()) if task.reconstruct else None
         self.criterion = users_class(task.loss)() if task.loss else None
-        self.register_buffer("log_counts", torch.zeros(len(task.classes)))
-        self.local = {
-            key: tensor
-            for key, tensor in float_state(self).items()
-            if key.partition(".")[0] not in ("encoder", "log_counts")
-        }
-        """The weights that stay on the car."""
+        self.register_buffer("log_counts", torch.zeros(len(task.classes)), persistent=False)
+        same_order = task.decoder_classes == task.classes
+        self._places = None if same_order else [task.decoder_classes.index(each) for each in task.classes]
         with torch.no_grad():
             self._check_output(self.decoder.eval()(encoded))
+
+    @property
+    def local(self) -> dict[str, Tensor]:
+        """The weights that the car trains and keeps."""
+        fixed = ("encoder.", "decoder.") if isinstance(self.decoder, decoders.Anchors) else "encoder."
+        return {key: tensor for key, tensor in float_state(self).items() if not key.startswith(fixed)}
+
+    @property
+    def ends(self) -> dict[str, Tensor]:
+        """What a prediction needs besides the encoder: the stem, and the decoder or its anchors."""
+        return {
+            key: tensor for key, tensor in float_state(self).items() if key.startswith(("stem.", "decoder."))
+        }
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a version alone makes the whole model, the same on every car."""
+        return self.ends.keys().isdisjoint(self.local)
+
+    def decode(self, features: Tensor) -> Tensor:
+        """A class keeps its output of the decoder for good, wherever it moves in the list."""
+        output: Tensor = self.decoder(features)
+        return output if self._places is None else output[:, self._places]
 
     def example(self, count: int = 2) -> Tensor:
         values = torch.rand(count, *self.spec.shape)
         return (255 * values).to(torch.uint8) if self.spec.input == "image" else values
 
     def prior(self, counts: NDArray[np.int64]) -> NDArray[np.float32]:
-        """What the car's class counts add to the logits. A trained decoder has learned them by itself."""
+        """Added to the logits in training alone, so that a car does not unlearn the classes that it lacks."""
         return np.log1p(counts * isinstance(self.decoder, decoders.Anchors)).astype(np.float32)
 
     def forward(self, x: Tensor) -> Tensor:
         """Class probabilities, or values in the targets' own units."""
         scores = self.scores(x)
-        return (scores + self.log_counts).softmax(1) if self.spec.classes else scores
+        return scores.softmax(1) if self.spec.classes else scores
 
     def scores(self, x: Tensor) -> Tensor:
-        """As `forward`, but classes get logits, without the car's class counts."""
-        output: Tensor = self.decoder(self.encoder(self.encoder_input(x)))
+        """As `forward`, but classes get logits."""
+        output: Tensor = self.decode(self.encoder(self.encoder_input(x)))
         if self.spec.output_range:
             low, high = self.spec.output_range
             output = (output + 1) * ((high - low) / 2) + low
@@ -76,7 +95,7 @@ class TaskModel(nn.Module):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         task, inputs = self.spec, self.training_input(x)
         features = self.encoder(inputs)
-        output = self.decoder(features)
+        output = self.decode(features)
         if task.classes:
             output = output + self.log_counts
         else:
@@ -101,7 +120,7 @@ class TaskModel(nn.Module):
         return channels_first.contiguous() / 255
 
     def _check_output(self, output: Tensor) -> None:
-        wanted = len(self.spec.classes) or self.spec.outputs
+        wanted = len(self.spec.decoder_classes) or self.spec.outputs
         if self.spec.kind != "custom" and output.shape[1:] != (wanted,):
             raise ValueError(f"the decoder gives {list(output.shape[1:])} values a sample, not [{wanted}]")
 
@@ -124,7 +143,7 @@ def _stem(task: TaskSpec, encoder_shape: tuple[int, ...]) -> nn.Module:
 
 
 def _decoder(task: TaskSpec, features: int, seed: str) -> nn.Module:
-    outputs = len(task.classes) or task.outputs
+    outputs = len(task.decoder_classes) or task.outputs
     name = task.decoder or ("anchors" if task.classes else "linear")
     if name == "anchors":
         return decoders.Anchors(features, outputs, seed)

@@ -1,18 +1,20 @@
 """Algorithm 1 of the paper: one round of local multi-task training. No files and no clock."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fleetlearn.evaluate import HOLDOUT_SAMPLES, sample_errors, score
-from fleetlearn.modules import blaming, read, seeded
+from fleetlearn.modules import blaming, seeded
 from fleetlearn.network import Network, TaskState, network_for
-from fleetlearn.samples import Samples, shuffled_batches, spread
+from fleetlearn.samples import Samples, shuffled_batches
 from fleetlearn.sgd import Sgd
+from fleetlink.errors import UserError
 from fleetlink.layout import Parts
 from fleetlink.training import Training, TrainJob, TrainResult
+from fleetlink.weighing import class_evidence
 
 # Far beyond any healthy weight, and small enough that products of a few stay finite in float32.
 _LARGEST_WEIGHT = 1e6
@@ -36,13 +38,12 @@ def train_round(
     samples: Mapping[str, Samples],
     seed: int,
     *,
-    holdout: Mapping[str, Samples] | None = None,
     device: str = "cpu",
     keep_going: Callable[[], bool] = lambda: True,
 ) -> tuple[TrainResult, LocalState]:
     """The same arguments give the same bits, on one kind of CPU with one number of threads.
 
-    Tasks in `holdout` get a score. `keep_going` is asked between steps.
+    `keep_going` is asked between steps.
     """
     assert job.privacy is None, "a private job goes to private_round"
     network = network_for(job.model, device)
@@ -63,23 +64,41 @@ def train_round(
         optimisers = optimisers_for(network, list(samples), job.training, job.step)
         finite = run_steps(network, samples, job.training, optimisers.values(), seed, keep_going)
         parts = network.encoder(network.trained_by(list(samples)))
-        states |= {name: replace(states[name], weights=read(network.tasks[name].local)) for name in samples}
+        states |= {name: network.task_state(name, states[name].counts) for name in samples}
         if not (finite and is_healthy(network, parts, [states[name] for name in samples])):
             return TrainResult(problem=DIVERGED), local
 
-    result, local = TrainResult(parts), LocalState(job.trial, states)
-    for name, data in (holdout or {}).items():
-        if len(data):
-            network.load_encoder(served_encoder(job, result, local.of(name)))
-            network.load_task(name, local.of(name))
-            errors = sample_errors(network, name, spread(data, HOLDOUT_SAMPLES))
-            result.scores[name] = score(job.model.tasks[name], errors)
-    return result, local
+    return TrainResult(parts, evidence=_evidence(network, samples, states)), LocalState(job.trial, states)
 
 
-def served_encoder(job: TrainJob, result: TrainResult, state: TaskState) -> Parts:
-    """A trained decoder belongs with the encoder it was trained with; anchors fit the fleet's own."""
-    return job.encoder | result.parts if state.weights else job.encoder
+def _evidence(
+    network: Network, samples: Mapping[str, Samples], states: dict[str, TaskState]
+) -> dict[str, int]:
+    evidence: Counter[str] = Counter()
+    for name, data in samples.items():
+        count = class_evidence(states[name].counts) if network.model.tasks[name].classes else len(data)
+        evidence.update(dict.fromkeys(network.trained_by([name]), count))
+    return dict(evidence)
+
+
+def fit_decoder(
+    network: Network,
+    name: str,
+    state: TaskState,
+    samples: Samples,
+    training: Training,
+    step: int,
+    seed: int,
+    keep_going: Callable[[], bool],
+) -> TaskState:
+    """Trains only the task's own weights, to go with the encoder that `network` holds."""
+    network.load_task(name, state)
+    own = optimisers_for(network, [name], training, step)[f"local.{name}"]
+    finite = run_steps(network, {name: samples}, training, [own], seed, keep_going)
+    state = network.task_state(name, state.counts)
+    if not (finite and is_healthy(network, {}, [state])):
+        raise UserError(DIVERGED)
+    return state
 
 
 def optimisers_for(network: Network, tasks: list[str], training: Training, step: int) -> dict[str, Sgd]:

@@ -61,5 +61,3 @@ class Served(Message, frozen=True):
     """An earlier version that the car lacks."""
     own: bool = False
     """The car trained it on from that round, without the EPC or apart from the fleet."""
-
-

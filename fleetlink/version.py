@@ -87,7 +87,8 @@ class Line:
 
     def _load(self, stored: Stored, epc_key: bytes | None) -> bool:
         with suppress(Refused):
-            self.encoder = unpack_parts(stored["checkpoint/encoder"])
+            parts = unpack_parts(stored["checkpoint/encoder"])
+            self.encoder = {name: values for name, values in parts.items() if name in self.layout.parts}
         intact = is_intact(self.version, self.encoder, self.layout)
         self.recent.append((self.version, self.encoder))
         for _, parcel in stored_under(stored, "delta/"):

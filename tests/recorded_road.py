@@ -17,8 +17,9 @@ from fleetlink.io.event_log import EventLog
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.layout import Layout, Part
+from fleetlink.serving import Score
 from fleetlink.settings import build_settings
-from fleetlink.training import Score, TrainResult
+from fleetlink.training import TrainResult
 from fleetlink.wire import pack
 from tests.road import MODEL, ORIGIN, Road, random_step
 

@@ -87,7 +87,7 @@ class Rehearsal:
 
     async def train(self) -> int:
         """One round. Returns the trainer's process."""
-        self.job = replace(self.job, round=self.job.round + 1)
+        self.job = replace(self.job, round=self.job.round + 1, step=self.job.step + 1)
         self.on_job(self.job)
         result = await self.trainer.run(self.job)
         if result.problem or self.trainer.pid is None:

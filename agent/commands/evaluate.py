@@ -4,18 +4,23 @@ from agent.home import home_option
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import Score
+from fleetlink.serving import Pick, Score
 
 
 @click.command()
 @click.argument("task", required=False)
+@click.option(
+    "--newest", is_flag=True, help="Also score the newest version, such as a new trial's, served or not."
+)
 @click.option("--alone", is_flag=True, help="Also train a twin on this car's samples alone, and score it.")
 @click.option(
-    "--rounds", type=click.IntRange(min=1), help="The twin's rounds.  [default: the served model's round]"
+    "--rounds", type=click.IntRange(min=1), help="The twin's rounds.  [default: as many as the model has had]"
 )
 @json_option
 @home_option
-def command(task: str | None, alone: bool, rounds: int | None, as_json: bool, unit: UnitFolder) -> None:
+def command(
+    task: str | None, newest: bool, alone: bool, rounds: int | None, as_json: bool, unit: UnitFolder
+) -> None:
     """Score the served model on the samples from `add-data --test`.
 
     Without TASK, every task that has test samples is scored. Nothing on the unit is changed.
@@ -24,6 +29,7 @@ def command(task: str | None, alone: bool, rounds: int | None, as_json: bool, un
     import os
     import sys
     from contextlib import closing
+    from dataclasses import replace
 
     import msgspec
 
@@ -41,23 +47,32 @@ def command(task: str | None, alone: bool, rounds: int | None, as_json: bool, un
         )
     os.nice(19)  # the car's real work comes first
 
-    from agent.trainer.evaluation import evaluate_alone, evaluate_served
+    from agent.trainer.evaluation import evaluate_alone, evaluate_newest, evaluate_served
 
     for name in tasks:
-        served = evaluate_served(unit, model, name)
-        line = {"task": name, "round": served.round, **msgspec.to_builtins(served.score)}
-        measure = "loss" if model.tasks[name].kind == "custom" else "mean absolute error"
-        text = f"{name}, {served.score.samples:,} test samples\n"
-        text += f"  served, round {served.round}: {_describe(served.score, measure)}"
+        found = {"served": evaluate_served(unit, model, name)}
+        if newest:
+            found["newest"] = evaluate_newest(unit, model, name)
         if alone or rounds:
-            length = rounds or max(served.round, 1)
+            length = rounds or max(found.get("newest", found["served"]).model.step, 1)
             with click.progressbar(
                 length=length, label=f"Training a twin for {name}", file=sys.stderr
             ) as bar:
                 twin = evaluate_alone(unit, model, name, length, lambda: bar.update(1))
-            line["alone"] = {"round": twin.round, **msgspec.to_builtins(twin.score)}
-            text += f"\n  alone,  round {twin.round}: {_describe(twin.score, measure)}"
-        click.echo(json.dumps(line) if as_json else text)
+            found["alone"] = replace(twin, model=replace(twin.model, pick=Pick(length, b"")))
+        lines = {
+            which: {"round": each.model.pick.round, **msgspec.to_builtins(each.score)}
+            | ({} if which == "alone" else {"trial": each.model.trial, "trained": each.model.trained})
+            for which, each in found.items()
+        }
+        if as_json:
+            click.echo(json.dumps({"task": name, **lines.pop("served"), **lines}))
+            continue
+        measure = "loss" if model.tasks[name].kind == "custom" else "mean absolute error"
+        click.echo(f"{name}, {found['served'].score.samples:,} test samples")
+        for which, each in found.items():
+            label = f"round {each.model.pick.round}" + ("" if each.model.trained else " (untrained)")
+            click.echo(f"  {which + ',':<7} {label}: {_describe(each.score, measure)}")
 
 
 def _describe(score: Score, measure: str) -> str:

@@ -31,11 +31,14 @@ def command(task: str, file: Path, as_json: bool, unit: UnitFolder) -> None:
         served = predictor.model
     if served.shape != model.tasks[task].shape:
         raise UserError(f"{task} has changed, and its new model is not served yet. Start the agent.")
+    untrained = {} if served.trained else {"trained": False}
+    if untrained:
+        click.echo(f"Warning: {task} is not trained yet on this car, so its answers mean nothing.", err=True)
     for batch in read_inputs(file, model.tasks[task]):
         for start in range(0, len(batch), _BATCH):
             for output in served.predict(batch[start : start + _BATCH]):
                 fields, text = _label(output, served.classes) if served.classes else _value(output)
-                line = msgspec.json.encode(fields | {"round": served.round}).decode()
+                line = msgspec.json.encode(fields | {"round": served.round} | untrained).decode()
                 click.echo(line if as_json else f"{printable(text)}  round {served.round}")
 
 

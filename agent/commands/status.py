@@ -15,6 +15,7 @@ _ROLES = {"IN": "starting", "SE": "in no cluster", "CH": "head of {members}", "C
 def command(unit: UnitFolder, as_json: bool) -> None:
     """Show the car's role and round, and what it is waiting for."""
     from agent.status import unit_status
+    from fleetlink.standing import served_text
 
     status = unit_status(unit)
     if as_json:
@@ -57,10 +58,8 @@ def command(unit: UnitFolder, as_json: bool) -> None:
         rows.append(
             ("cellular", f"{today['used_bytes'] / 1e6:.2f} of {today['budget_bytes'] / 1e6:g} MB today")
         )
-    for task, score in status["scores"].items():
-        if "accuracy" in score or "error" in score:
-            figure = f"{score['accuracy']:.1%}" if "accuracy" in score else f"error {score['error']:.3g}"
-            rows.append((task, f"{figure} on {score['samples']} held-out samples"))
+    rows += [("serves", f"{task} {served_text(each)}") for task, each in status["served"].items()]
+    rows += [("problem", problem) for problem in status["problems"]]
     rows += [("waiting for", reason) for reason in status["waiting_for"]]
     for label, text in rows:
         click.echo(f"{label:<12} {text}")

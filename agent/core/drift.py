@@ -55,8 +55,7 @@ class Drift:
         line, base = self._line, self._base
         assert base is not None
         version = line.version
-        if (
-line.is_stale(base.number)):
+        if line.is_stale(base.number):
             return {}
         # The car's update to `base` itself was made before, so the next version is the first that is on time.
         weight = np.float32(freshness(version.number - base.number - 1))

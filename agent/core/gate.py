@@ -65,7 +65,8 @@ class Gate:
     shared: bool = True
     """Whether a version gives every car the same model, so that the fleet can vouch for it."""
 
-    def choose(self, held: Held, candidate: Model) -> Choice:
+    def choose(self, held: Held, candidate: Model, unhurried: bool = False) -> Choice:
+        """If `unhurried`, an ordinary step forward is put off."""
         if self.errors is not None:
             choice = self._judge(held, candidate, self.errors)
         elif self.shared and self.task in self.orders.vouched:
@@ -76,12 +77,19 @@ class Gate:
         if self.orders.released is not None:
             released = self._follow(held, self.orders.released, "released")
             choice = Choice(released.held, released.why, choice.approves, released.wants)
+        elif unhurried and self._is_a_step_forward(held.served, choice):
+            choice = Choice(held, "deferred", choice.approves, choice.wants)
         if choice.held.served is None:  # the file is lost, and something must stand in
             return Choice(Held(candidate, choice.held.best), choice.why, choice.approves, choice.wants)
         return choice
 
     def _in_force(self, model: Model | None) -> bool:
         return model is not None and model.trained and model.pick.round >= self.orders.rollback
+
+    def _is_a_step_forward(self, old: Model | None, choice: Choice) -> bool:
+        new = choice.held.served
+        later = old and new and old is not new and old.trial == new.trial and old.pick.round < new.pick.round
+        return bool(later) and self._in_force(old) and choice.why in ("accepted", "vouched", "unjudged")
 
     def _follow(self, held: Held, pick: Pick, why: str) -> Choice:
         if held.served is not None and held.served.is_version(pick):
@@ -104,8 +112,9 @@ class Gate:
                 rivals += [model] * self._in_force(model)
             elif _is_long_ago(vouched, candidate):
                 wants = vouched.round
-        if not rivals:
-            return Choice(Held(candidate, candidate), "accepted", True, wants)
+        if not rivals:  # with nothing to compare, it can only give the fleet its first verdict
+            first = candidate.trained and self.task not in self.orders.vouched
+            return Choice(Held(candidate, candidate), "accepted", first or None, wants)
         best = min(rivals, key=lambda model: _mean(errors(model)))
         fallback = best if self._clearly_worse(errors(rivals[0]), errors(best)) else rivals[0]
         new, old = errors(candidate), errors(fallback)

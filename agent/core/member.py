@@ -157,7 +157,9 @@ class Member:
     def _sign(self, update_id: bytes, head: str) -> Signed:
         update = self._updates[update_id]
         return self._identity.keys.sign(
-            Receipt(self._identity.name, update.base, update_id, head, update.kept.norms, update.kept.evidence)
+            Receipt(
+                self._identity.name, update.base, update_id, head, update.kept.norms, update.kept.evidence
+            )
         )
 
     def _commit(self, update: _Update, now_s: float) -> None:

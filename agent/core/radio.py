@@ -24,7 +24,13 @@ RENUMBER_GAP_S = 10.0
 
 class Radio:
     def __init__(
-        self, identity: Identity, stored: Stored, pace: Pace, max_parcel_bytes: int, random: Random, out: Effects
+        self,
+        identity: Identity,
+        stored: Stored,
+        pace: Pace,
+        max_parcel_bytes: int,
+        random: Random,
+        out: Effects,
     ) -> None:
         self.frames = Frames(identity, unpack(stored.get("boot", pack(0)), int) + 1, random)
         out.store("boot", pack(self.frames.boot))

@@ -11,7 +11,16 @@ from fleetlink import topics
 from fleetlink.effects import Effects, Subscribe
 from fleetlink.errors import Refused
 from fleetlink.identity import Identity
-from fleetlink.messages import NEWEST, Answer, AnswerParcel, FromEpc, MemberParcel, PolicyParcel, Release, Renumber
+from fleetlink.messages import (
+    NEWEST,
+    Answer,
+    AnswerParcel,
+    FromEpc,
+    MemberParcel,
+    PolicyParcel,
+    Release,
+    Renumber,
+)
 from fleetlink.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
 from fleetlink.version import Line
 from fleetlink.wire import content_id, unpack_one_of

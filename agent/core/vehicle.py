@@ -79,8 +79,12 @@ class Vehicle:
         self._mixing = Mixing(line, drift, self.election, radio, settings.v2v.patience_s, out)
         ledger = Ledger(identity.keys, settings.privacy, stored, out)
         self.serving = serving = Serving(self.name, stored, line, self.versions, out)
-        self.learner = Learner(self.name, stored, line, ledger, drift, self.cut_off, serving, self.member.add, out)
-        self.uplink = Uplink(identity, line, self.versions, self.head.forwarder, radio, serving, ledger, self._session, out)
+        self.learner = Learner(
+            self.name, stored, line, ledger, drift, self.cut_off, serving, self.member.add, out
+        )
+        self.uplink = Uplink(
+            identity, line, self.versions, self.head.forwarder, radio, serving, ledger, self._session, out
+        )
         self._neighbours = Neighbours(
             self.name,
             line,

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from fleetlink.standing import DISPUTE
+
 if TYPE_CHECKING:
     from agent.core.vehicle import Vehicle
 
@@ -25,6 +27,8 @@ def waiting_for(car: "Vehicle", now_s: float, for_the_epc: bool = False) -> list
         "a whole copy of the encoder: the stored one is damaged": car.line.damaged and not beyond_repair,
         "state.db from a backup, or a new enrolment: the frozen layers are damaged": beyond_repair,
         f"the trainer to write {', '.join(unsound)} anew: the served file is missing or unsound": unsound,
+        DISPUTE: not for_the_epc
+        and any(each.reason == "disputed" for each in car.line.version.doubts.values()),
         "a connection to the broker": modem and not uplink.online,
         "an answer from the EPC": uplink.is_ignored(now_s),
         f"the operator: {uplink.problem}": bool(uplink.problem),

@@ -6,6 +6,7 @@ full it keeps the groups with the lowest hashes, so it stays a fair draw from al
 
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from agent.samples.database import value
@@ -34,18 +35,25 @@ def choose_holdout(db: sqlite3.Connection, task: str, last_old_id: int) -> None:
     rows = db.execute(
         f"{_HELD} UNION ALL {_NEW} ORDER BY {order}", {"task": task, "last_old_id": last_old_id}
     )
+    moves = [(new, task, old, group) for group, old, new in holdout_moves(rows, total, training)]
+    db.executemany("UPDATE samples SET split = ? WHERE task = ? AND split = ? AND grp = ?", moves)
+
+
+def holdout_moves(
+    rows: Iterable[tuple[int, int, int, int]], total: int, training: Counter[int]
+) -> Iterator[tuple[int, str, str]]:
+    """Each group that changes its split, from which and to which. A row is: new, group, label, samples."""
     held = 0
-    moves = []
     for (new, group), of_group in groupby(rows, key=lambda row: row[:2]):
         classes = Counter({label: count for _, _, label, count in of_group})
         size = classes.total()
         fits = held + size <= min(MAX_SAMPLES, total * (SHARE_TO_ENTER if new else SHARE_TO_STAY))
         if not new:
             held += size if fits else 0
-            moves += [] if fits else [("train", task, "holdout", group)]
+            if not fits:
+                yield group, "holdout", "train"
         elif fits and all(training[label] >= 2 * count for label, count in classes.items()):
             # A class never loses its only group, or one that holds most of its samples.
             held += size
             training -= classes
-            moves.append(("holdout", task, "train", group))
-    db.executemany("UPDATE samples SET split = ? WHERE task = ? AND split = ? AND grp = ?", moves)
+            yield group, "train", "holdout"

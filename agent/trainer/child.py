@@ -5,22 +5,22 @@ import os
 import pickle
 import secrets
 import sys
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from agent.trainer.candidates import Means
 from agent.trainer.decoders import load_decoders, save_decoders
+from agent.trainer.jobs import CarState, run_job
 from agent.trainer.parent import LENGTH
 from agent.trainer.publisher import Publisher
 from agent.trainer.settings import TrainerSettings
 from agent.trainer.snapshots import open_samples
-from fleetlearn.modules import kept_on_the_unit
 from fleetlearn.network import network_for
 from fleetlearn.pace import Pace, choose_device
 from fleetlearn.process import prepare_for_training
-from fleetlearn.samples import Joined, Samples
-from fleetlearn.train import LocalState, served_encoder, train_round
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.training import TrainJob, TrainResult
@@ -31,7 +31,8 @@ log = logging.getLogger("trainer")
 class Worker:
     def __init__(self, unit: UnitFolder, settings: TrainerSettings) -> None:
         self._unit = unit
-        self._publisher = Publisher(unit)
+        self._publisher = Publisher(unit, settings.models_mb_per_hour)
+        self._state = CarState()
         self.device = choose_device(settings.gpu, settings.gpu_memory)
         self._duty = settings.gpu_duty if self.device == "cuda" else 1.0
 
@@ -49,40 +50,27 @@ class Worker:
             return TrainResult(problem=f"training failed: {error!r}"[:300])
 
     def _train_and_publish(self, job: TrainJob) -> TrainResult:
-        network = network_for(job.model, self.device)
+        network, publisher = network_for(job.model, self.device), self._publisher
+        local = load_decoders(self._unit)[0]
+        before = {task: publisher.load(network, task, local.of(task)) for task in job.model.tasks}
         with ExitStack() as stack:
-            samples = open_samples(self._unit, job.model, "train", stack)
-            holdout = open_samples(self._unit, job.model, "holdout", stack)
-            result, local = self._train(job, samples, holdout)
-            if result.problem:
-                return result
-            save_decoders(self._unit, local, job.training)
-            for task in job.model.tasks:
-                network.load_encoder(served_encoder(job, result, local.of(task)))
-                network.load_task(task, local.of(task))
-                with kept_on_the_unit(task) if job.privacy else nullcontext():
-                    if score := self._publisher.offer(network, task, job, holdout.get(task)):
-                        result.scores[task] = score
+            means = Means(
+                open_samples(self._unit, job.model, "train", stack),
+                open_samples(self._unit, job.model, "holdout", stack),
+                secrets.randbits(63),
+                os.urandom,
+                self.device,
+                Pace(job.training.budget_s, self._duty).keep_going,
+            )
+            can_wait = not (job.serving.at_once or publisher.can_afford_more)
+            unhurried = frozenset(filter(publisher.is_up_to_date, before)) if can_wait else frozenset()
+            result, state = run_job(job, replace(self._state, local=local, models=before), means, unhurried)
+        if not result.problem:
+            save_decoders(self._unit, state.local, job.training)
+            for task in result.served:
+                publisher.save(network, task, before[task], state.models[task])
+            self._state = CarState(solo=state.solo, errors=state.errors)
         return result
-
-    def _train(
-        self, job: TrainJob, samples: dict[str, Samples], holdout: dict[str, Samples]
-    ) -> tuple[TrainResult, LocalState]:
-        local, seed = load_decoders(self._unit)[0], secrets.randbits(63)
-        keep_going = Pace(job.training.budget_s, self._duty).keep_going
-        if job.privacy is None:
-            return train_round(job, local, samples, seed, device=self.device, keep_going=keep_going)
-        from fleetlearn.private_round import private_round  # Opacus is large, and optional
-
-        # One frame can decide whether a whole group is held out. It would then count for all of them.
-        whole = {
-            task: Joined(data, holdout[task])
-            for task, data in samples.items()
-            if task in holdout and job.model.tasks[task].trains_only_the_encoder
-        }
-        return private_round(
-            job, local, samples | whole, seed, os.urandom, device=self.device, keep_going=keep_going
-        )
 
 
 def main(home: str, settings: str) -> None:

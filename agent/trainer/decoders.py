@@ -3,7 +3,6 @@
 import logging
 
 import msgspec
-import numpy as np
 import safetensors.numpy
 
 from fleetlearn.network import TaskState
@@ -20,19 +19,19 @@ class _Stored(msgspec.Struct):
     training: Training
     weights: dict[str, bytes]
     """By task, as safetensors."""
-    counts: dict[str, list[int]]
+    classes: dict[str, tuple[str, ...]] = {}
 
 
 def load_decoders(unit: UnitFolder) -> tuple[LocalState, Training]:
     try:
         stored = msgspec.msgpack.decode((unit.decoders / _FILE).read_bytes(), type=_Stored)
         tasks = {
-            task: TaskState(safetensors.numpy.load(weights), np.array(stored.counts[task], np.int64))
+            task: TaskState(safetensors.numpy.load(weights), classes=stored.classes.get(task, ()))
             for task, weights in stored.weights.items()
         }
     except FileNotFoundError:
         return LocalState(), Training()
-    except (msgspec.DecodeError, safetensors.SafetensorError, KeyError, UnicodeDecodeError):
+    except (msgspec.DecodeError, safetensors.SafetensorError, UnicodeDecodeError):
         logging.getLogger("trainer").warning(
             "%s is damaged, so the decoders start afresh", unit.decoders / _FILE
         )
@@ -41,10 +40,10 @@ def load_decoders(unit: UnitFolder) -> tuple[LocalState, Training]:
 
 
 def save_decoders(unit: UnitFolder, local: LocalState, training: Training) -> None:
-    """Writes only what has changed: with anchors, nothing until new samples come."""
+    """Writes only what has changed: with anchors, nothing."""
     weights = {task: safetensors.numpy.save(state.weights) for task, state in local.tasks.items()}
-    counts = {task: state.counts.tolist() for task, state in local.tasks.items()}
-    content = msgspec.msgpack.encode(_Stored(local.trial, training, weights, counts))
+    classes = {task: state.classes for task, state in local.tasks.items()}
+    content = msgspec.msgpack.encode(_Stored(local.trial, training, weights, classes))
     path = unit.decoders / _FILE
     if not path.exists() or path.read_bytes() != content:
         unit.decoders.mkdir(mode=0o700, exist_ok=True)

@@ -1,38 +1,71 @@
-"""Scores the served model on the unit's test samples, and a twin that never heard from the fleet."""
+"""Scores on the unit's test samples: the served model, the newest version, and a twin trained alone."""
 
+import os
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from agent.core.gate import Model
+from agent.inference import ServedModel
+from agent.trainer.candidates import Means
 from agent.trainer.decoders import load_decoders
-from agent.trainer.publisher import first_model_file, read_graph
+from agent.trainer.jobs import CarState, run_job
+from agent.trainer.publisher import first_model_file, model_in, read_graph
 from agent.trainer.snapshots import open_samples
 from fleetlearn import onnx_file
-from fleetlearn.evaluate import evaluate, sample_errors, score
-from fleetlearn.network import Network, network_for
+from fleetlearn.evaluate import errors_of, evaluate, score
+from fleetlearn.network import Network, TaskState, network_for
+from fleetlearn.onnx_export import export_task
 from fleetlearn.process import prepare_for_training
 from fleetlearn.samples import Samples
-from fleetlearn.train import LocalState, train_round
+from fleetlink.classes import match_classes
+from fleetlink.effects import Effects
 from fleetlink.errors import UserError
+from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import Score, TrainJob
+from fleetlink.layout import Parts
+from fleetlink.model_spec import ModelSpec, TaskSpec
+from fleetlink.serving import Score
+from fleetlink.training import TrainJob
+from fleetlink.version import Line
+
+_BATCH = 32
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    round: int
+    model: Model
     score: Score
 
 
 def evaluate_served(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation:
     prepare_for_training()
-    network = network_for(model)
-    round = _load(unit.models / f"{task}.onnx", network, task)
+    path = unit.models / f"{task}.onnx"
+    served = model_in(read_graph(path), network_for(model), task, load_decoders(unit)[0].of(task))
+    if served is None:
+        raise UserError(f"{path} is missing or does not fit the model. A running agent writes it anew.")
+    return _evaluate(unit, model, task, served, path)
+
+
+def evaluate_newest(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation:
+    """The newest version that the unit holds, whether it serves that one or not."""
+    prepare_for_training()
+    with StateStore(unit.state_file) as store, store.snapshot():
+        line = Line(store, Effects())
+    if line.damaged:
+        raise UserError(f"the encoder in {unit.state_file} is damaged. A running agent fetches it anew.")
+    version, training = line.version, line.policy.settings.training
+    job = TrainJob(
+        version.number, version.step, version.trial, model, training, line.layout, line.encoder, learn=False
+    )
     with ExitStack() as stack:
-        errors = sample_errors(network, task, _test_samples(unit, model, task, stack))
-    return Evaluation(round, score(model.tasks[task], errors))
+        means = Means(open_samples(unit, model, "train", stack), {}, 0, os.urandom)
+        state = _run(job, CarState(load_decoders(unit)[0]), means)
+    return _evaluate(unit, model, task, state.served(task))
 
 
 def evaluate_alone(
@@ -42,42 +75,67 @@ def evaluate_alone(
     prepare_for_training()
     network, part = Network(model), model.tasks[task].part
     related = [name for name, spec in model.tasks.items() if spec.part == part]
-    if model.encoder[part].weights:
-        _load_pretrained(unit, network, related)
-    encoder, local, training = network.encoder(), LocalState(), load_decoders(unit)[1]
+    encoder = network.encoder() | (_pretrained(unit, network, related) if model.encoder[part].weights else {})
+    job, state = (
+        TrainJob(0, 0, 0, model, load_decoders(unit)[1], network.layout, encoder, solo=True),
+        CarState(),
+    )
     with ExitStack() as stack:
-        samples = {
-            name: data for name, data in open_samples(unit, model, "train", stack).items() if name in related
-        }
+        samples, holdout = (
+            {name: data for name, data in open_samples(unit, model, split, stack).items() if name in related}
+            for split in ("train", "holdout")
+        )
         for step in range(rounds):
-            job = TrainJob(step, step, 0, model, training, network.layout, encoder)
-            result, local = train_round(job, local, samples, seed=step)
-            if result.problem:
-                raise UserError(f"the twin's {result.problem}.")
-            encoder = encoder | result.parts
+            state = _run(
+                replace(job, round=step + 1, step=step), state, Means(samples, holdout, step, os.urandom)
+            )
             on_round()
-        test = _test_samples(unit, model, task, stack)
-        return Evaluation(rounds, evaluate(model, encoder, task, local.of(task), test))
+    return _evaluate(unit, model, task, state.served(task))
 
 
-def _load_pretrained(unit: UnitFolder, network: Network, tasks: list[str]) -> None:
+def _run(job: TrainJob, state: CarState, means: Means) -> CarState:
+    result, state = run_job(job, state, means)
+    if result.problem:
+        raise UserError(f"{result.problem}.")
+    return state
+
+
+def _pretrained(unit: UnitFolder, network: Network, tasks: list[str]) -> Parts:
     for task in tasks:
         for path in (first_model_file(unit, task), unit.models / f"{task}.onnx"):
-            if path.exists() and _load(path, network, task) == 0:
-                return
+            if (first := model_in(read_graph(path), network, task, TaskState())) and not first.pick.round:
+                encoder: Parts = first.weights.encoder
+                return encoder
     raise UserError("this unit never held the fleet's pretrained weights, so it cannot train a fair twin.")
 
 
-def _load(path: Path, network: Network, task: str) -> int:
-    graph = read_graph(path, network.model, task)
-    if graph is None:
-        raise UserError(f"{path} is missing or does not fit the model. A running agent writes it anew.")
-    onnx_file.load_weights(graph, network, task)
-    return int(onnx_file.metadata(graph)["round"])
+def _evaluate(
+    unit: UnitFolder, spec: ModelSpec, task: str, model: Model, path: Path | None = None
+) -> Evaluation:
+    """Through the file, as `Predictor` runs it. Only a custom task's loss needs torch."""
+    network = network_for(spec)
+    with ExitStack() as stack:
+        test = open_samples(unit, spec, "test", stack).get(task)
+        if test is None:
+            raise UserError(f"{task} has no test samples that fit it. Add some with `add-data --test`.")
+        if spec.tasks[task].kind == "custom":
+            return Evaluation(model, evaluate(network, task, model.weights, test))
+        if path is None:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"{task}.onnx")
+            graph = export_task(network, task)
+            network.load_weights(task, model.weights)
+            path.write_bytes(onnx_file.fill(graph, network, task, {"round": model.pick.round}))
+        return Evaluation(model, _score(ServedModel(path), spec.tasks[task], test))
 
 
-def _test_samples(unit: UnitFolder, model: ModelSpec, task: str, stack: ExitStack) -> Samples:
-    samples = open_samples(unit, model, "test", stack)
-    if task not in samples:
-        raise UserError(f"{task} has no test samples that fit it. Add some with `add-data --test --replace`.")
-    return samples[task]
+def _score(served: ServedModel, task: TaskSpec, test: Samples) -> Score:
+    if served.shape != task.shape:
+        raise UserError("the task has changed, and its new model is not served yet. Start the agent.")
+    batches = np.array_split(np.arange(len(test)), -(-len(test) // _BATCH))
+    outputs = np.concatenate([served.predict(test.take(indices)) for indices in batches])
+    targets = test.y
+    if task.classes:  # the file may still have an earlier list
+        targets = np.array(
+            [-1 if place is None else place for place in match_classes(task.classes, served.classes)]
+        )[targets]
+    return score(task, errors_of(outputs, targets, task))

@@ -1,53 +1,61 @@
-"""Puts a task's new model in UNIT/models, unless it is clearly worse than the one that is served."""
+"""The served models as files in UNIT/models, and the best of them, which the gate compares with."""
 
-import hashlib
+import json
 import logging
-import math
+import time
 from pathlib import Path
 
-import numpy as np
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
+from agent.core.gate import Held, Model
 from fleetlearn import onnx_file
-from fleetlearn.evaluate import HOLDOUT_SAMPLES, sample_errors, score
-from fleetlearn.network import Network
+from fleetlearn.network import Network, TaskState
 from fleetlearn.onnx_export import export_task
 from fleetlearn.onnx_schema import ModelProto
-from fleetlearn.samples import ArraySamples, Samples, spread
 from fleetlink.io.files import write_atomically
+from fleetlink.io.sealed import is_sealed
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import Score, TrainJob
+from fleetlink.serving import Pick
 
-Errors = NDArray[np.float64]
-
-_FEWEST_TO_JUDGE = 10
-# Frames of one sign are not independent, so a difference must also be large before it counts.
-_ACCURACY_MARGIN = 0.05
-_RELATIVE_ERROR_MARGIN = 0.10
+BURST_BYTES = 10e6  # the first rounds, which gain most, are all written
 
 
-def clearly_worse(new: Errors, old: Errors, has_classes: bool) -> bool:
-    """A paired test on the same samples: worse by two standard errors, and by the margin."""
-    if not np.isfinite(old).all():
-        return False
-    if not np.isfinite(new).all():
-        return True
-    if len(new) < _FEWEST_TO_JUDGE:
-        return False
-    change = new - old
-    margin = _ACCURACY_MARGIN if has_classes else _RELATIVE_ERROR_MARGIN * abs(old.mean())
-    return bool(change.mean() > max(margin, 2 * change.std(ddof=1) / math.sqrt(len(change))))
-
-
-def read_graph(path: Path, model: ModelSpec, task: str) -> ModelProto | None:
-    """None if the file is missing, damaged, or from before the task changed."""
+def read_graph(path: Path) -> ModelProto | None:
+    """None if the file is missing or damaged."""
     try:
-        graph = ModelProto.FromString(path.read_bytes())
-    except (FileNotFoundError, DecodeError):
+        content = path.read_bytes()
+        graph: ModelProto = ModelProto.FromString(content)
+        described = onnx_file.metadata(graph)
+        # Release 0.1 wrote neither a checksum nor these keys.
+        if is_sealed(content) or ("graph" in described and not {"trained", "sha256"} & described.keys()):
+            return graph
+    except FileNotFoundError:
         return None
-    return graph if onnx_file.metadata(graph).get("graph") == onnx_file.graph_id(model, task) else None
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    logging.getLogger("trainer").warning("%s is damaged", path)
+    return None
+
+
+def model_in(graph: ModelProto | None, network: Network, task: str, state: TaskState) -> Model | None:
+    if graph is None:
+        return None
+    described = onnx_file.metadata(graph)
+    try:
+        weights, number = onnx_file.weights_in(graph, network, task), int(described["round"])
+        was_trained = number > 0 and (network.tasks[task].is_shared or bool(state.weights))
+        if weights is None:
+            return None
+        return Model(
+            Pick(number, bytes.fromhex(described.get("encoder", ""))),
+            int(described.get("step", number)),
+            int(described["trial"]),
+            json.loads(described.get("trained", json.dumps(was_trained))),
+            json.loads(described.get("own", "false")),
+            weights,
+        )
+    except (KeyError, ValueError, IndexError):  # damage, in a file without a checksum
+        return None
 
 
 def first_model_file(unit: UnitFolder, task: str) -> Path:
@@ -56,54 +64,85 @@ def first_model_file(unit: UnitFolder, task: str) -> Path:
 
 
 class Publisher:
-    def __init__(self, unit: UnitFolder) -> None:
+    """`load` begins a job, and `save` ends it for each task."""
+
+    def __init__(self, unit: UnitFolder, mb_per_hour: float) -> None:
         self._unit = unit
-        self._known: dict[str, tuple[bytes, Errors]] = {}
-        """By task: the served model's errors, and a digest of that model with the samples."""
+        self._bytes_per_s = mb_per_hour * 1e6 / 3600
+        self._allowance_bytes, self._allowance_at_s = BURST_BYTES, time.monotonic()
+        self._graphs: dict[str, ModelProto] = {}
+        """Of the served files that are sound, and still fit their tasks."""
 
-    def offer(self, network: Network, task: str, job: TrainJob, holdout: Samples | None) -> Score | None:
-        """Offers the weights that `network` holds, and may spoil them. Scores what is served afterwards."""
-        path, spec = self._unit.models / f"{task}.onnx", job.model.tasks[task]
-        graph = read_graph(path, network.model, task) or export_task(network, task)
-        described, old = onnx_file.metadata(graph), graph.SerializeToString()
-        if described.get("round") == "0" and job.model.encoder[spec.part].weights:
-            self._keep_first(task, old)
-        new = onnx_file.fill(graph, network, task, job.round, job.trial)
-        errors = None
-        if holdout:
-            samples = spread(holdout, HOLDOUT_SAMPLES)
-            errors = sample_errors(network, task, samples)
-            if described.get("trial") == str(job.trial):
-                old_errors = self._errors_of(old, network, task, samples)
-                if clearly_worse(errors, old_errors, bool(spec.classes)):
-                    logging.getLogger("trainer").warning(
-                        "%s: round %d is clearly worse here, so round %s stays",
-                        task,
-                        job.round,
-                        described["round"],
-                    )
-                    return score(spec, old_errors)
-            self._known[task] = (_digest(new, samples), errors)
-        if new != old:
+    @property
+    def can_afford_more(self) -> bool:
+        now_s = time.monotonic()
+        earned_bytes = (now_s - self._allowance_at_s) * self._bytes_per_s
+        self._allowance_bytes = min(self._allowance_bytes + earned_bytes, BURST_BYTES)
+        self._allowance_at_s = now_s
+        return self._allowance_bytes > 0
+
+    def is_up_to_date(self, task: str) -> bool:
+        return task in self._graphs
+
+    def load(self, network: Network, task: str, state: TaskState) -> Held:
+        path, graph = self._served_file(task), read_graph(self._served_file(task))
+        served = model_in(graph, network, task, state)
+        self._graphs.pop(task, None)
+        if graph and served:
+            if onnx_file.metadata(graph)["graph"] == onnx_file.graph_id(network.model, task):
+                self._graphs[task] = graph
+            if not served.pick.round and network.model.encoder[network.model.tasks[task].part].weights:
+                self._keep_first(path, task)
+        best = self._best_file(task)
+        same = best.exists() and path.exists() and best.samefile(path)
+        return Held(served, served if same else model_in(read_graph(best), network, task, state))
+
+    def save(self, network: Network, task: str, before: Held, after: Held) -> None:
+        """The best is another name for a file that was served, so it costs no write."""
+        assert after.served is not None
+        if after.best is before.served is not None:
+            self._mark_best(task)
+        if after.served is not before.served or not self.is_up_to_date(task):
+            self._write(network, task, after.served)
+        if after.best is after.served:
+            self._mark_best(task)
+        elif after.best is None:
+            self._best_file(task).unlink(missing_ok=True)
+
+    def _write(self, network: Network, task: str, model: Model) -> None:
+        path, graph = self._served_file(task), self._graphs.get(task) or export_task(network, task)
+        about = {
+            "round": model.pick.round,
+            "trial": model.trial,
+            "step": model.step,
+            "encoder": model.pick.digest.hex(),
+            "trained": model.trained,
+            "own": model.own,
+        }
+        network.load_weights(task, model.weights)
+        content = onnx_file.fill(graph, network, task, about)
+        if not (self.is_up_to_date(task) and path.read_bytes() == content):
             self._unit.models.mkdir(exist_ok=True)
-            write_atomically(path, new)
-        return None if errors is None else score(spec, errors)
+            write_atomically(path, content)
+            self._allowance_bytes -= len(content)
 
-    def _errors_of(self, served: bytes, network: Network, task: str, samples: ArraySamples) -> Errors:
-        digest = _digest(served, samples)
-        if task not in self._known or self._known[task][0] != digest:
-            onnx_file.load_weights(ModelProto.FromString(served), network, task)
-            self._known[task] = (digest, sample_errors(network, task, samples))
-        return self._known[task][1]
+    def _mark_best(self, task: str) -> None:
+        served, best = self._served_file(task), self._best_file(task)
+        if not (best.exists() and best.samefile(served)):
+            self._unit.decoders.mkdir(mode=0o700, exist_ok=True)
+            best.unlink(missing_ok=True)
+            try:
+                best.hardlink_to(served)
+            except OSError:  # the folders are on two disks, or on one without links
+                write_atomically(best, served.read_bytes(), 0o600)
 
-    def _keep_first(self, task: str, content: bytes) -> None:
+    def _keep_first(self, served: Path, task: str) -> None:
         if not first_model_file(self._unit, task).exists():
             self._unit.decoders.mkdir(mode=0o700, exist_ok=True)
-            write_atomically(first_model_file(self._unit, task), content, 0o600)
+            write_atomically(first_model_file(self._unit, task), served.read_bytes(), 0o600)
 
+    def _served_file(self, task: str) -> Path:
+        return self._unit.models / f"{task}.onnx"
 
-def _digest(model: bytes, samples: ArraySamples) -> bytes:
-    digest = hashlib.sha256(model)
-    digest.update(samples.x.data)
-    digest.update(samples.y.data)
-    return digest.digest()
+    def _best_file(self, task: str) -> Path:
+        return self._unit.decoders / f"{task}.best.onnx"

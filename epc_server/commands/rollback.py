@@ -7,20 +7,33 @@ from epc_server.fleet import Fleet, fleet_argument
 @fleet_argument
 @click.argument("number", metavar="ROUND", type=click.IntRange(0))
 def command(fleet: Fleet, number: int) -> None:
-    """Return the fleet to an earlier encoder. It gets a new, higher round number."""
+    """Return the fleet, and what its cars serve, to an earlier encoder, under a new round number."""
     from epc_server.core.commands import RESTART
     from epc_server.history import kept_version
-    from epc_server.orders import RestartOrder
+    from epc_server.orders import PAUSED, RestartOrder, releases
     from epc_server.server import give_order
     from fleetlink.wire import pack, pack_parts
 
     with fleet.store() as store, store.snapshot():
         line, version, encoder = kept_version(store, number)
+        released = any(releases(store).values())
     if version.trial != line.version.trial:
         raise click.ClickException(
-            f"round {number} belongs to an earlier trial, whose seed the cars no longer use."
+            f"round {number} belongs to an earlier trial, whose seed the cars no longer use. "
+            "`epc-server release` can make them serve it."
         )
-    give_order(fleet, {RESTART: pack(RestartOrder(pack_parts(encoder), version.step))})
+    stopped = not line.policy.learns_at(line.version.step)
+    order = pack(RestartOrder(pack_parts(encoder), version.step))
+    give_order(fleet, {RESTART: order} | ({PAUSED: b""} if stopped else {}))
+    with fleet.store() as store, store.snapshot():
+        new = kept_version(store, None)[1].rollback
     click.echo(
-        f"The fleet goes on from round {number}'s encoder ({version.sha256.hex()[:12]}), under a new number."
+        f"Round {new} has round {number}'s encoder ({version.sha256.hex()[:12]}), and the cars will serve it."
+    )
+    if released:
+        click.echo("Cars that were given a release keep that, until `epc-server release FLEET auto`.")
+    click.echo(
+        "Learning had stopped, and stays paused until `epc-server resume`."
+        if stopped
+        else "Learning goes on from it."
     )

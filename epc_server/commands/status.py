@@ -1,9 +1,12 @@
 import json
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from epc_server.fleet import Fleet, fleet_argument
 from fleetlink.io.cli import json_option
+from fleetlink.standing import score_text, served_text
 
 
 @click.command()
@@ -17,19 +20,39 @@ def command(fleet: Fleet, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(status))
         return
-    click.echo(f"round {status['round']}, encoder {status['encoder_sha256'][:12]}, model {status['model']}")
-    for task, accuracy in status["accuracy"].items():
-        click.echo(f"{task}: {accuracy:.1%} on the cars' held-out samples")
+    for line in (*_fleet_lines(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
+        # The reasons are a car's own words, and must not steer the terminal.
+        click.echo("".join(filter(str.isprintable, line)).rstrip())
+
+
+def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
+    yield f"round {status['round']}, encoder {status['encoder_sha256'][:12]}, model {status['model']}"
+    for task in tasks:
+        words = []
+        if score := status["scores"].get(task):
+            cars = f"{score['cars']} car{'s' * (score['cars'] > 1)}"
+            words.append(
+                f"round {score['round']} scores {score_text(score)} on the held-out samples of {cars}"
+            )
+        if task in status["vouched"]:
+            vouched = status["vouched"][task]
+            words.append(f"the fleet vouches for {'no round yet' if vouched is None else f'round {vouched}'}")
+        yield f"{task}: {'; '.join(words) or 'no car can judge it'}"
+    for whom, round in status["released"].items():
+        yield f"released to {whom}: {'auto' if round is None else f'round {round}'}"
     for reason in status["waiting_for"]:
-        click.echo(f"waiting for {reason}")
-    width = max(map(len, ["car", *status["vehicles"]]))
-    click.echo(f"\n{'car':<{width}}  role  round  counted  heard")
-    for name, car in status["vehicles"].items():
+        yield f"waiting for {reason}"
+
+
+def _car_lines(cars: dict[str, Any]) -> Iterator[str]:
+    width = max(map(len, ["car", *cars]))
+    yield f"{'car':<{width}}  role  round  counted  heard"
+    for name, car in cars.items():
         never = car["heard_s_ago"] is None
         heard = "never" if never else f"{car['heard_s_ago']:.0f} s ago"
         role, round = ("-", "-") if never else (car["role"], car["round"])
         counted = f"{car['updates_counted']}/{car['updates_trained']}"
         notes = [*car["problems"], *(f"waiting for {reason}" for reason in car["waiting_for"])]
-        line = f"{name:<{width}}  {role:<4}  {round:>5}  {counted:>7}  {heard:<10}  {'; '.join(notes)}"
-        # The reasons are a car's own words, and must not steer the terminal.
-        click.echo("".join(filter(str.isprintable, line)).rstrip())
+        yield f"{name:<{width}}  {role:<4}  {round:>5}  {counted:>7}  {heard:<10}  {'; '.join(notes)}"
+        for task, served in car["served"].items():
+            yield f"{'':<{width}}  serves {task} {served_text(served)}"

@@ -12,6 +12,7 @@ def command(fleet: Fleet, file: str) -> None:
     """Take new or changed tasks from a model FILE, and keep the encoder. A running fleet follows."""
     import msgspec
 
+    from epc_server.model_changes import carried_over, describe_changes
     from epc_server.models import build_model
     from epc_server.settings import EpcSettings
     from fleetlink.io.files import write_atomically
@@ -26,19 +27,12 @@ def command(fleet: Fleet, file: str) -> None:
             "Change only its tasks, or make a new fleet with `epc-server init`."
         )
     build_settings(EpcSettings, {f"{file}: policy": new.policy})
-    new = msgspec.structs.replace(new, encoder=old.encoder)
+    new = carried_over(old, new)
     build_model(new, fleet.models)
     write_atomically(fleet.model_file, msgspec.json.encode(new))
     for task in old.tasks.keys() - new.tasks.keys():
         (fleet.models / f"{task}.onnx").unlink(missing_ok=True)
-
-    changes = {
-        "Added": [task for task in new.tasks if task not in old.tasks],
-        "Changed": [task for task, spec in new.tasks.items() if old.tasks.get(task, spec) != spec],
-        "Removed": [task for task in old.tasks if task not in new.tasks],
-    }
-    lines = [f"{change} {', '.join(tasks)}." for change, tasks in changes.items() if tasks]
-    click.echo("\n".join(lines) or "The tasks are as they were.")
+    click.echo("\n".join(describe_changes(old, new)) or "The tasks are as they were.")
 
 
 def _architecture(model: ModelSpec) -> dict[str, tuple[object, ...]]:

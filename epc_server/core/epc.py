@@ -216,7 +216,9 @@ class Epc:
         )
         for task, each in served.items():
             if each.why == "refused":
-                self._out.log("model_refused", vehicle=name, task=task, round=report.scored_round, serves=each.round)
+                self._out.log(
+                    "model_refused", vehicle=name, task=task, round=report.scored_round, serves=each.round
+                )
 
     def _serve(self, report: Report, sender: str) -> None:
         parcels = []

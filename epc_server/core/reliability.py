@@ -17,11 +17,15 @@ from fleetlink.weighing import OPPOSED, agreements, stands_out
 from fleetlink.wire import Stored, pack, stored_under, unpack
 
 KEY = "strikes/"
-TRUST = (1.0, 0.3, 0.02)  # by strikes. Never 0, so that a car can still teach what contradicts nobody
+# From the first strike, since a mistake costs an honest car only one update. Not 0, so that a car can still
+# teach what contradicts nobody.
+LOW_TRUST = 0.02
 NAMED_AT = 3  # strikes; one odd round can be new data
 MAX_STRIKES = 6
 LONG = 3.0  # times the median norm; a car with two tasks reaches about 1.5
-MUCH_MORE_EVIDENCE = 4  # such a car still has much to teach when the others have none, so its updates are long
+MUCH_MORE_EVIDENCE = (
+    4  # such a car still has much to teach when the others have none, so its updates are long
+)
 # A model's agreement with a car's labels, as a share of what its confidence promises.
 CONTRADICTED, FITTING = 0.4, 0.6
 FAMILIAR = 0.8  # of the others' confidence. Below it the samples are new to the model, and not mislabelled
@@ -41,10 +45,10 @@ class Strikes(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def doubt(self) -> Doubt:
-        trust = TRUST[min(max(self.direction, self.labels), len(TRUST) - 1)]
+        trust = LOW_TRUST if self.direction or self.labels else 1.0
         if self.labels >= NAMED_AT and self.outvoted:
             return Doubt(trust, "labels")
-        if self.labels >= len(TRUST) - 1 and not self.outvoted:
+        if self.labels > 1 and not self.outvoted:
             return Doubt(trust, "disputed")
         named = (reason for reason in ("direction", "length") if getattr(self, reason) >= NAMED_AT)
         return Doubt(trust, next(named, "watched"))
@@ -105,9 +109,7 @@ class Reliability:
 
     def _contradicted(self) -> tuple[Verdicts, set[str]]:
         """The fleet's model is as sure of this car's samples as of the others', yet its labels differ."""
-        verdicts = {
-            name: False for name, checks in self._checks.items() if all(map(_fits, checks.values()))
-        }
+        verdicts = {name: False for name, checks in self._checks.items() if all(map(_fits, checks.values()))}
         outvoted = set()
         for task in {task for checks in self._checks.values() for task in checks}:
             checks = {name: check for name, each in self._checks.items() if (check := each.get(task))}
@@ -128,7 +130,9 @@ class Reliability:
             return None
         one, other = (self._checks.get(name, {}) for name in closed.vehicles)
         pairs = ((one[task], other[task]) for task in one.keys() & other.keys())
-        if not any(all(check and _fits(check) and check.confidence < TORN for check in pair) for pair in pairs):
+        if not any(
+            all(check and _fits(check) and check.confidence < TORN for check in pair) for pair in pairs
+        ):
             return None
 
         def standing(name: str) -> tuple[bool, int]:

@@ -95,7 +95,9 @@ class Round:
             self.vehicles.add(receipt.vehicle)
         if not is_slight(receipts, base):
             vehicle = sender if len(receipts) > 1 else receipts[0].vehicle
-            self._examine(key, Examined(vehicle, len(receipts), heaviest, coded.parts, vehicle in base.doubts))
+            self._examine(
+                key, Examined(vehicle, len(receipts), heaviest, coded.parts, vehicle in base.doubts)
+            )
 
     def _examine(self, key: bytes, contribution: Examined) -> None:
         """A key is a hash, so the draw is fair and does not depend on the order of arrival."""
@@ -119,7 +121,11 @@ class Round:
         for name, shares in self.shares.items():
             if self._rule.guarded and self.layout.parts[name].kind != "statistics":
                 total = math.fsum(share.weight for share in shares.values())
-                present = len(self.updates) / needed, len(shares) / least_cars, total / heaviest.get(name, total)
+                present = (
+                    len(self.updates) / needed,
+                    len(shares) / least_cars,
+                    total / heaviest.get(name, total),
+                )
                 means[name] *= np.float32(min(1.0, *present))
         return means
 

@@ -107,7 +107,10 @@ class Issuer:
         name, optimizer = settings.aggregation.optimizer_name, optimizer_for(settings.aggregation)
         states = dict(self._memory.states) if self._memory.optimizer == name else {}
         heaviest = self._memory.heaviest | {
-            part: max(HEAVIEST_FADES * self._memory.heaviest.get(part, 0), *(each.weight for each in shares.values()))
+            part: max(
+                HEAVIEST_FADES * self._memory.heaviest.get(part, 0),
+                *(each.weight for each in shares.values()),
+            )
             for part, shares in sorted(closed.shares.items())
         }
         mean = closed.mean(needed, settings.rounds.min_vehicles, heaviest)
@@ -132,7 +135,13 @@ class Issuer:
         medians |= {part: closed.median_evidence(part) for part in closed.shares}
         caps = evidence_caps({part: medians.get(part, 0) for part in line.layout.travelling}, settings)
         self._issue(
-            replace(line.version, number=line.version.number + 1, step=line.version.step + 1, clip=clip, evidence_caps=caps),
+            replace(
+                line.version,
+                number=line.version.number + 1,
+                step=line.version.step + 1,
+                clip=clip,
+                evidence_caps=caps,
+            ),
             encoder,
             delta,
             memory,
@@ -142,7 +151,9 @@ class Issuer:
         """A part that too few cars have trained gets a limit that they have no say in."""
         line, settings = self.line, self.line.policy.settings
         limits = _usual_limits(closed.median_norms(), line.layout, settings.aggregation)
-        thin = sorted(part for part, cars in closed.shares.items() if len(cars) < settings.rounds.min_vehicles)
+        thin = sorted(
+            part for part, cars in closed.shares.items() if len(cars) < settings.rounds.min_vehicles
+        )
         ceilings = first_clip(line.encoder, line.layout, settings.aggregation)
         for part in limits.keys() & thin:
             fixed = THIN_CLIP * ceilings[part] if part in ceilings else math.inf

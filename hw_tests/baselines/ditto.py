@@ -1,18 +1,17 @@
 """Ditto (Li et al., 2021), one process per task, as the EN-HMTFL paper runs it."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agent.trainer.candidates import Means
 from fleetlearn.network import TaskState
-from fleetlearn.samples import Samples
 from fleetlearn.train import LocalState
 from fleetlink.layout import Layout, Parts
 from fleetlink.model_spec import ModelSpec
 from fleetlink.training import TrainJob, TrainResult
-from hw_tests.baselines.pulled import DIVERGED, Weights, train_pulled
+from hw_tests.baselines.pulled import DIVERGED, Kept, Weights, train_pulled
 from hw_tests.baselines.task_models import TaskModels
-from hw_tests.learning.methods import Figures, Kept, score_each
+from hw_tests.learning.methods import Serves, serving
 
 Personal = dict[str, Kept]
 """A car's own whole model of each task."""
@@ -31,34 +30,34 @@ class Ditto:
 
     @property
     def epc_defaults(self) -> dict[str, Any]:
-        return {"topology": "flat"}
+        return {"topology": "flat", "aggregation.weights": "equal"}
 
     def initial(self) -> tuple[Layout, Parts]:
         return TaskModels(self.model).initial()
 
     def train(
-        self, job: TrainJob, kept: Personal | None, samples: Mapping[str, Samples], seed: int
+        self, job: TrainJob, kept: Personal | None, means: Means
     ) -> tuple[TrainResult, Personal | None]:
+        if not job.learn:
+            return TrainResult(), kept
         models, personal = TaskModels(self.model), dict(kept or {})
         update: Parts = {}
-        for task, data in samples.items():
+        for task, data in means.samples.items():
             fleet = Weights(models.encoder(task, job.encoder), {task: models.decoder(task, job.encoder)})
             before = personal.get(task) or self._as_the_fleets(task, job.encoder)
             own = Weights(fleet.encoder | before.parts, {task: before.local.of(task).weights})
-            w = train_pulled(job, fleet, Weights(), 0, {task: data}, seed)
-            v = train_pulled(job, own, fleet, self.pull, {task: data}, seed)
+            w = train_pulled(job, fleet, Weights(), 0, {task: data}, means.seed)
+            v = train_pulled(job, own, fleet, self.pull, {task: data}, means.seed)
             if not (w and v):
                 return TrainResult(problem=DIVERGED), kept
             update |= models.pack(task, w.parts, w.local.of(task).weights)
             personal[task] = v
         return TrainResult(update), personal
 
-    def score(
-        self, task: str, shared: Parts, cars: Sequence[Personal | None], test: Samples
-    ) -> list[Figures]:
+    def serves(self, task: str, shared: Parts, kept: Personal | None) -> Serves:
         newcomer = self._as_the_fleets(task, shared)
-        served = [(car or {}).get(task, newcomer) for car in cars]
-        return score_each(self.model, task, newcomer.parts, served, test)
+        own = (kept or {}).get(task, newcomer)
+        return serving(self.model, task, newcomer.parts | own.parts, own.local.of(task))
 
     def _as_the_fleets(self, task: str, shared: Parts) -> Kept:
         models = TaskModels(self.model)

@@ -1,20 +1,19 @@
 """M-Fed (Zhou et al., 2025), reconstructed from its abstract and the EN-HMTFL paper's description."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from agent.trainer.candidates import Means
 from fleetlearn.network import TaskState, network_for
-from fleetlearn.samples import Samples
 from fleetlearn.train import LocalState
 from fleetlink.layout import Layout, Parts
 from fleetlink.model_spec import ModelSpec
 from fleetlink.training import TrainJob, TrainResult
-from hw_tests.baselines.pulled import DIVERGED, Weights, train_pulled
+from hw_tests.baselines.pulled import DIVERGED, Kept, Weights, train_pulled
 from hw_tests.baselines.task_models import TaskModels
-from hw_tests.learning.methods import EnHmtfl, Figures, Kept
+from hw_tests.learning.methods import Serves, serving
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class MFed:
 
     @property
     def epc_defaults(self) -> dict[str, Any]:
-        return {"topology": "flat"}
+        return {"topology": "flat", "aggregation.weights": "equal"}
 
     def initial(self) -> tuple[Layout, Parts]:
         return TaskModels(self.model).initial()
@@ -41,13 +40,13 @@ class MFed:
         names = {name for encoder in encoders for name in encoder}
         return {name: np.mean([each[name] for each in encoders if name in each], axis=0) for name in names}
 
-    def train(
-        self, job: TrainJob, kept: Kept | None, samples: Mapping[str, Samples], seed: int
-    ) -> tuple[TrainResult, Kept | None]:
+    def train(self, job: TrainJob, kept: Kept | None, means: Means) -> tuple[TrainResult, Kept | None]:
+        if not (job.learn and (samples := means.samples)):
+            return TrainResult(), kept
         models, encoder = TaskModels(self.model), self.global_encoder(job.encoder)
         fleet = {task: models.decoder(task, job.encoder) for task in samples}
         own = {task: (kept or Kept()).local.of(task).weights or fleet[task] for task in samples}
-        trained = train_pulled(job, Weights(encoder, own), Weights({}, fleet), self.pull, samples, seed)
+        trained = train_pulled(job, Weights(encoder, own), Weights({}, fleet), self.pull, samples, means.seed)
         if not trained:
             return TrainResult(problem=DIVERGED), kept
         layout = network_for(self.model).layout
@@ -71,7 +70,7 @@ class MFed:
         has_decoders = any(state.weights for state in trained.local.tasks.values())
         return TrainResult(update), trained if has_decoders else Kept(trained.local)
 
-    def score(self, task: str, shared: Parts, cars: Sequence[Kept | None], test: Samples) -> list[Figures]:
+    def serves(self, task: str, shared: Parts, kept: Kept | None) -> Serves:
         newcomer = Kept(LocalState(tasks={task: TaskState(TaskModels(self.model).decoder(task, shared))}))
-        served = [car if car and task in car.local.tasks else newcomer for car in cars]
-        return EnHmtfl(self.model).score(task, self.global_encoder(shared), served, test)
+        own = kept if kept and task in kept.local.tasks else newcomer
+        return serving(self.model, task, self.global_encoder(shared) | own.parts, own.local.of(task))

@@ -11,9 +11,15 @@ from fleetlearn.samples import Samples
 from fleetlearn.train import LocalState, optimisers_for, run_steps
 from fleetlink.layout import Parts, Tensors
 from fleetlink.training import TrainJob
-from hw_tests.learning.methods import Kept
 
 DIVERGED = "training diverged. Lower method_options.pull or training.learning_rate"
+
+
+@dataclass(frozen=True)
+class Kept:
+    local: LocalState = field(default_factory=LocalState)
+    parts: Parts = field(default_factory=dict)
+    """The encoder as this car last trained it, if it serves that one."""
 
 
 @dataclass(frozen=True)

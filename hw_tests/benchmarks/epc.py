@@ -23,7 +23,7 @@ from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
 from fleetlink.messages import Contribution, ContributionParcel, Receipt, Report, ReportParcel
-from fleetlink.training import Score
+from fleetlink.serving import Score
 from fleetlink.transfer import publish
 from fleetlink.version import Line
 from fleetlink.wire import content_id, pack

@@ -21,7 +21,6 @@ from agent.inference import onnxruntime  # type: ignore[attr-defined]  # with it
 from agent.samples import Batch
 from agent.settings import load_settings
 from agent.trainer import TrainerSettings
-from agent.trainer.decoders import load_decoders
 from fleetlearn.network import Network
 from fleetlearn.process import prepare_for_training
 from fleetlearn.samples import ArraySamples
@@ -102,9 +101,7 @@ async def beside_the_trainer(
         quiet, busy, _ = await rehearsal.compare(unit.path, seconds)
         async with rehearsal.training_without_rest():
             film = await rehearsal.film(rehearsal.unit.path, swaps * LONGEST_SWAP_S, swaps)
-        state = load_decoders(rehearsal.unit)[0].of(TASK)
     network, gaps = Network(MODEL), []
-    network.load_task(TASK, state)
     for number, answer in film.answers.items():
         network.load_encoder(jobs[number].encoder)
         with torch.inference_mode():

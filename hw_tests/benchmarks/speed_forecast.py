@@ -1,19 +1,25 @@
 """Does a fleet forecast speed better than each car alone, and than holding the present speed?"""
 
 import json
+import os
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
+from agent.samples import Batch
 from agent.samples.speed import SpeedWindows
+from agent.trainer.candidates import Means
+from agent.trainer.jobs import CarState, run_job
 from epc_server.aggregation import optimizer_for
+from epc_server.core.versions import evidence_caps
 from fleetlearn.evaluate import evaluate
-from fleetlearn.network import initial_encoder
+from fleetlearn.network import initial_encoder, network_for
 from fleetlearn.process import prepare_for_training
 from fleetlearn.samples import Array, ArraySamples
-from fleetlearn.train import LocalState, served_encoder, train_round
 from fleetlink.codec import Coded, decode_parts, encode_parts
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
@@ -21,6 +27,7 @@ from fleetlink.io.models import load_model
 from fleetlink.layout import Parts
 from fleetlink.policy import FleetSettings
 from fleetlink.training import TrainJob
+from hw_tests.datasets.splits import with_holdout
 
 PARKED_S = 300  # a longer gap in the log starts a new trip
 EARLIER_SHARE = 0.7
@@ -29,11 +36,11 @@ FEWEST_WINDOWS = 100
 
 @dataclass(frozen=True)
 class Car:
-    earlier: ArraySamples
+    earlier: Batch
     later: ArraySamples
 
 
-def read_trips(file: Path) -> list[list[ArraySamples]]:
+def read_trips(file: Path) -> list[list[Batch]]:
     """Per car, in time order: the samples that its agent would have made on each trip."""
     if not file.is_file():
         raise UserError(f"there is no file {file}.")
@@ -51,38 +58,35 @@ def read_trips(file: Path) -> list[list[ArraySamples]]:
     return cars
 
 
-def _windows(times_s: Array, speeds: Array) -> ArraySamples | None:
+def _windows(times_s: Array, speeds: Array) -> Batch | None:
     cutter = SpeedWindows()
     fixes = zip(times_s.tolist(), speeds.tolist(), strict=True)
-    return _joined([ArraySamples(made.x, made.y) for fix in fixes for made in cutter.feed_speed(*fix)])
+    return _joined([made for fix in fixes for made in cutter.feed_speed(*fix)])
 
 
-def _joined(pieces: list[ArraySamples]) -> ArraySamples | None:
-    if not pieces:
-        return None
-    return ArraySamples(
-        np.concatenate([piece.x for piece in pieces]), np.concatenate([piece.y for piece in pieces])
-    )
+def _joined(pieces: list[Batch]) -> Batch | None:
+    return Batch(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else None
 
 
-def split_by_time(fleet: list[list[ArraySamples]], validate: bool, most: int | None) -> list[Car]:
+def split_by_time(fleet: list[list[Batch]], validate: bool, most: int | None) -> list[Car]:
     """Leaves out cars with too little on either side. To validate, the earlier trips are split again."""
     cars = []
     for all_trips in fleet:
         trips = all_trips[: int(EARLIER_SHARE * len(all_trips))] if validate else all_trips
         cut = int(EARLIER_SHARE * len(trips))
         earlier, later = _joined(trips[:cut]), _joined(trips[cut:])
-        if earlier and later and min(len(earlier), len(later)) >= FEWEST_WINDOWS:
-            cars.append(Car(ArraySamples(earlier.x[:most], earlier.y[:most]), later))
+        if earlier and later and min(len(earlier.y), len(later.y)) >= FEWEST_WINDOWS:
+            cars.append(Car(Batch(*(each[:most] for each in earlier)), ArraySamples(later.x, later.y)))
     return cars
 
 
 def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> list[float]:
-    """The product's training, codec and server optimiser, on links that lose nothing."""
+    """The product's trainer, weights, codec and server optimiser, on links that lose nothing."""
     model, settings = load_model("vision", seed), FleetSettings()
-    layout, first = initial_encoder(model)
+    model = replace(model, tasks={"speed": model.tasks["speed"]})
+    layout, encoder = initial_encoder(model)
     part, optimizer = model.tasks["speed"].part, optimizer_for(settings.aggregation)
-    encoders, locals_ = [first] * len(cars), [LocalState()] * len(cars)
+    states, splits = [CarState()] * len(cars), [_with_holdout(car.earlier) for car in cars]
     carried: dict[int | str, Coded] = {}
     optimizer_state: Parts = {}
 
@@ -90,25 +94,30 @@ def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> lis
         coded, carried[sender] = encode_parts({part: values}, carried.get(sender, {}), layout, settings.codec)
         return decode_parts(coded, layout)[part]
 
-    served = list(encoders)
     for step in range(rounds):
-        for index, car in enumerate(cars):
-            job = TrainJob(step, step, 0, model, settings.training, layout, encoders[index])
-            job_seed = (seed * rounds + step) * len(cars) + index
-            result, locals_[index] = train_round(job, locals_[index], {"speed": car.earlier}, job_seed)
-            served[index] = served_encoder(job, result, locals_[index].of("speed"))
+        job = TrainJob(step, step, 0, model, settings.training, layout, encoder, solo=not together)
+        updates, evidence = [], []
+        for index, (samples, holdout) in enumerate(splits):
+            means = Means(
+                {"speed": samples}, {"speed": holdout}, (seed * rounds + step) * len(cars) + index, os.urandom
+            )
+            result, states[index] = run_job(job, states[index], means)
+            updates.append(sent(result.parts[part] - encoder[part], index))
+            evidence.append(result.evidence[part])
         if together:
-            base = encoders[0][part]
-            mean = np.mean([sent(trained[part] - base, car) for car, trained in enumerate(served)], axis=0)
+            cap = evidence_caps({part: statistics.median_low(evidence)}, settings)[part]
+            mean = np.average(updates, axis=0, weights=np.minimum(evidence, cap)).astype(np.float32)
             change, optimizer_state = optimizer.step(mean, optimizer_state)
-            encoders = [first | {part: base + sent(change, "epc")}] * len(cars)
-        else:
-            encoders = list(served)
+            encoder = encoder | {part: encoder[part] + sent(change, "epc")}
     scores = [
-        evaluate(model, encoder, "speed", local.of("speed"), car.later)
-        for encoder, local, car in zip(served, locals_, cars, strict=True)
+        evaluate(network_for(model), "speed", state.served("speed").weights, car.later)
+        for state, car in zip(states, cars, strict=True)
     ]
     return [np.nan if score.error is None else score.error for score in scores]
+
+
+def _with_holdout(samples: Batch) -> list[ArraySamples]:
+    return [ArraySamples(x, y) for x, y, _ in with_holdout(samples)]
 
 
 def compare(cars: list[Car], rounds: int, seed: int) -> dict[str, float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agent.core.vehicle import Vehicle
+from epc_server.core.history import mended_line
 from fleetlink.effects import Effect, Effects, Publish, Store
 from fleetlink.messages import (
     Answer,
@@ -35,7 +36,7 @@ class Violation(Exception):
     pass
 
 
-def _demand(holds: object, otherwise: str) -> None:
+def demand(holds: object, otherwise: str) -> None:
     if not holds:
         raise Violation(otherwise)
 
@@ -53,6 +54,8 @@ class Audit:
         """With `exact` updates and a plain mean, each version shows which updates are in it."""
         self.ledger = Ledger(Line(world.epc.stored, Effects()))
         self.trained: set[Update] = set()
+        self.damaged: set[str] = set()
+        """The hosts on whose disks a bit was flipped."""
         self._world = world
         self._exact = exact
         self._accounted: set[Update] = set()
@@ -79,16 +82,16 @@ class Audit:
         event = entry["event"]
         update: Update = entry.get("vehicle") or entry["node"], entry.get("base", 0)
         if event == "update_trained":
-            _demand(update not in self.trained, f"trained twice: {update}")
+            demand(update not in self.trained, f"trained twice: {update}")
             self.trained.add(update)
         elif event == "update_sent":
             first = self._receipts.setdefault(update, entry["head"])
-            _demand(first == entry["head"], f"two receipts: {update} went to {first} and {entry['head']}")
+            demand(first == entry["head"], f"two receipts: {update} went to {first} and {entry['head']}")
         elif event == "update_dropped":
             self._accounted.add(update)
         elif event == "update_counted":
-            _demand(update not in self.ledger.counted, f"counted twice: {update}")
-            _demand(self._receipts.get(update) == entry["head"], f"counted without its receipt: {update}")
+            demand(update not in self.ledger.counted, f"counted twice: {update}")
+            demand(self._receipts.get(update) == entry["head"], f"counted without its receipt: {update}")
             self.ledger.counted.add(update)
             self._accounted.add(update)
             self._in_round.append(update)
@@ -109,37 +112,44 @@ class Audit:
             kept.update((each.vehicle, each.base) for each in held if each.receipt)
             kept.update(car.head.forwarder.updates)
         vanished = self.trained - self._accounted - kept
-        _demand(not vanished, f"vanished without a word: {sorted(vanished)}")
+        demand(not vanished, f"vanished without a word: {sorted(vanished)}")
 
     def _epc_stored(self, host: FrailHost) -> None:
-        self._before, line = self.ledger.line, Line(host.stored, Effects())
+        line = Line(host.stored, Effects())
+        if host.name in self.damaged and line.damaged:
+            line = mended_line(host.stored, Effects())
+        if host.name in self.damaged and line.signed_version == self.ledger.line.signed_version:
+            return
+        self._before = self.ledger.line
         self.ledger.line = line
         self._signed.add(line.signed_version)
-        _demand(line.version.number > self._before.version.number, "one number for two versions")
-        _demand(line.layout.sha256(line.encoder) == line.version.sha256, "other bits: the EPC's disk")
-        _demand(np.isfinite(line.encoder[PART]).all(), "a version is not finite")
+        demand(line.version.number > self._before.version.number, "one number for two versions")
+        demand(line.layout.sha256(line.encoder) == line.version.sha256, "other bits: the EPC's disk")
+        demand(np.isfinite(line.encoder[PART]).all(), "a version is not finite")
 
     def _car_stored(self, host: FrailHost) -> None:
         assert host.core is not None
         for line in (host.core.line, Line(host.stored, Effects())):
-            _demand(line.signed_version in self._signed, f"{host.name} holds a version that is not the EPC's")
-            _demand(line.layout.sha256(line.encoder) == line.version.sha256, f"other bits: {host.name}")
+            if line.damaged and host.name in self.damaged:
+                continue
+            demand(line.signed_version in self._signed, f"{host.name} holds a version that is not the EPC's")
+            demand(line.layout.sha256(line.encoder) == line.version.sha256, f"other bits: {host.name}")
 
     def _epc_said(self, parcel: FromEpc) -> None:
         """The power could fail right now, so whatever is said must be on the disk."""
         if isinstance(parcel, Release):
             number = parcel.version.peek(Version).number
-            _demand(number <= self.ledger.line.version.number, f"announced but not stored: version {number}")
+            demand(number <= self.ledger.line.version.number, f"announced but not stored: version {number}")
         elif isinstance(parcel, AnswerParcel):
             for verdict in parcel.answer.peek(Answer).verdicts:
                 if verdict.outcome == "counted":
                     missing = set(self._contributions[verdict.contribution]) - self.ledger.counted
-                    _demand(not missing, f"acknowledged but not stored: {missing}")
+                    demand(not missing, f"acknowledged but not stored: {missing}")
 
     def _check_round(self) -> None:
         updates, self._in_round = self._in_round, []
         floor = self.ledger.line.policy.settings.rounds.min_vehicles
-        _demand(len({car for car, _ in updates}) >= floor, f"a version from too few cars: {updates}")
+        demand(len({car for car, _ in updates}) >= floor, f"a version from too few cars: {updates}")
         if not self._exact:
             return
         change = self.ledger.line.encoder[PART] - self._before.encoder[PART]
@@ -149,4 +159,4 @@ class Audit:
         if self._reissued:  # their ages on arrival, and so their weights, are not known
             change, expected = np.sign(change), np.sign(expected)
         same = change.any() and np.allclose(change / change.sum(), expected / expected.sum(), atol=1e-4)
-        _demand(same, f"the version does not hold each of {updates} exactly once")
+        demand(same, f"the version does not hold each of {updates} exactly once")

@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
-from ch_daemon.average import cluster_mean
-from epc_server.status import OUTLIER_STREAK
+from ch_daemon.average import ClusterMean, cluster_mean
 from fleetlink.codec import exact
 from fleetlink.effects import Compute, Effect
 from fleetlink.events import Computed
 from fleetlink.layout import Parts
+from fleetlink.messages import Contribution
+from fleetlink.standing import DOUBTS
 from fleetlink.training import TrainJob, TrainResult
 from hw_tests.learning.data import Dealt
 from hw_tests.mobility.traffic import Traffic
@@ -68,13 +69,13 @@ class _BadHeads(SharedWork):
             self._owners[effect] = host.name
 
     def run(self, effect: Compute) -> Computed:
-        computed, own = super().run(effect), self._learner.changes.get(self._owners.pop(effect, ""))
-        if own is None or not isinstance(computed.result, tuple):
-            return computed
-        mean = {
-            part: exact(own[part]) if part in own else coded for part, coded in computed.result[0].items()
-        }
-        return Computed(computed.then, (mean, {}))
+        own = self._learner.changes.get(self._owners.pop(effect, ""))
+        if own is None or not isinstance(effect.work, partial):
+            return super().run(effect)
+        updates: dict[bytes, Contribution] = effect.work.args[0]
+        parts = {part: coded for update in updates.values() for part, coded in update.parts.items()}
+        mean = {part: exact(own[part]) if part in own else coded for part, coded in parts.items()}
+        return Computed(effect.then, ClusterMean(mean, {}, list(updates)))
 
 
 def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, workers: int) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
         entries = list(journal.entries())
     counted = [each for each in entries if each["event"] == "update_counted"]
     spoilt = sum(each["vehicle"] in bad or each["head"] in bad for each in counted)
-    accounts = {name: epc.roster.account(name) for name in world.cars} if (epc := world.epc.core) else {}
+    doubts = epc.reliability.doubts() if (epc := world.epc.core) else {}
     return {
         "bad_cars": sorted(bad),
         "factor": factor,
@@ -113,8 +114,9 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
             if each["event"] == "test" and each["final"]
         },
         "spoilt_share": round(spoilt / max(len(counted), 1), 3),
-        "named_by_status": sorted(
-            name for name, each in accounts.items() if each.outlier_streak >= OUTLIER_STREAK
+        "named_by_status": sorted(name for name, doubt in doubts.items() if doubt.reason in DOUBTS),
+        "ever_named": sorted(
+            {each["vehicle"] for each in entries if each["event"] == "trust" and each["reason"] in DOUBTS}
         ),
     }
 

@@ -43,6 +43,7 @@ from fleetlink.version import whole_release
 from fleetlink.wire import WIRE_FORMAT, content_id, pack, unpack
 from hw_tests.chaos.links import Noise, NoisyRadio
 from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, MarkingLearner
+from hw_tests.chaos.served import ServedFiles
 from hw_tests.links.cellular import Cellular
 from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.host import Host
@@ -133,7 +134,8 @@ class Targets:
     def _found(self) -> None:
         clock, random = Clock(), Random(0)
         radio = NoisyRadio(clock, Noise(random))
-        self._world = world = World(clock, radio, Cellular(clock), MarkingLearner(random), seed=0)
+        learner = MarkingLearner(random, ServedFiles([HEAD], bad_share=0).publish)
+        self._world = world = World(clock, radio, Cellular(clock), learner, seed=0)
         world.found(Policy(FleetSettings(), MODEL), LAYOUT, {PART: np.zeros(LAYOUT.parameters, np.float32)})
         world.epc.power_on()
         for name in (HEAD, MEMBER):

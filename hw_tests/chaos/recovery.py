@@ -2,6 +2,8 @@
 
 from agent.core.vehicle import Vehicle
 from hw_tests.chaos.audit import Audit, Violation
+from hw_tests.chaos.marks import TASK
+from hw_tests.chaos.served import ServedFiles
 from hw_tests.virtual.world import World
 
 RECOVERY_S = 180.0  # a half-open connection, a lost answer and a stranded round, one after another
@@ -32,7 +34,9 @@ def await_recovery(world: World, audit: Audit) -> None:
             "a verdict on every earlier update": all(
                 earlier.isdisjoint(car.head.forwarder.updates) for car in cars
             ),
-            "the EPC's version on every car": all(car.line.version == line.version for car in cars),
+            "the EPC's version on every car": all(
+                car.line.version == line.version and not car.line.damaged for car in cars
+            ),
             "every revocation on every car": all(
                 set(revoked) <= set(car.line.policy.revoked) for car in cars
             ),
@@ -40,3 +44,16 @@ def await_recovery(world: World, audit: Audit) -> None:
         if not (lacking := [goal for goal, met in goals.items() if not met]):
             return
     raise Violation(f"no recovery: {RECOVERY_S:.0f} s after the last fault it lacks {' and '.join(lacking)}")
+
+
+def await_serving(world: World, files: ServedFiles) -> None:
+    """In a paused fleet, every car must come to serve what it should, and the EPC must know of it."""
+    clock, paused_s, lacking = world.clock, world.clock.now_s, list[str]()
+    cars = [name for name in world.cars if name not in world.policy.revoked]
+    while clock.now_s < paused_s + RECOVERY_S:
+        clock.run_until(clock.now_s + STEADY_S)
+        epc = world.epc.core
+        assert epc is not None
+        if not (lacking := files.lacking(cars, epc.line, world.epc.stored, epc.vouching.vouched.get(TASK))):
+            return
+    raise Violation(f"wrongly served: {RECOVERY_S:.0f} s into a pause it lacks {' and '.join(lacking)}")

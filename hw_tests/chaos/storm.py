@@ -12,17 +12,23 @@ import numpy as np
 
 from agent.core.settings import VehicleSettings
 from epc_server.core.commands import Restart, SetPolicy
+from epc_server.core.history import kept_numbers, open_kept
+from epc_server.model_changes import carried_over
 from fleetlink.effects import Effect, Store
 from fleetlink.events import Moved
 from fleetlink.geo import Fix, moved
+from fleetlink.messages import Version
+from fleetlink.model_spec import TaskSpec
 from fleetlink.policy import FleetSettings, Policy
+from fleetlink.serving import EVERY_CAR
 from fleetlink.settings import build_settings
 from fleetlink.topics import EPC
 from hw_tests.chaos.audit import Audit
 from hw_tests.chaos.host import FrailHost, FrailWorld
 from hw_tests.chaos.links import Noise, NoisyCellular, NoisyRadio
-from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, MarkingLearner
-from hw_tests.chaos.recovery import await_recovery
+from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, TASK, MarkingLearner
+from hw_tests.chaos.recovery import await_recovery, await_serving
+from hw_tests.chaos.served import ServedFiles
 from hw_tests.links.cellular import NO_COVERAGE
 from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.journal import Entry
@@ -45,8 +51,11 @@ class Storm:
         self._clock = clock = Clock()
         self._radio = NoisyRadio(clock, self._noise(0.3))
         self._cellular = NoisyCellular(clock, self._noise(0.05), seed)
-        self._learner = MarkingLearner(random)
+        judges = [name for name in CARS if random.random() < 0.5]
+        self._files = ServedFiles(judges, bad_share=random.choice([0, 0.2, 0.6]))
+        self._learner = MarkingLearner(random, self._files.publish)
         self._learner.failures = random.choice([0, 0, 0.1])
+        self._has_backup = False  # a restore would take the operator's later releases back too
         self._frailty = random.choice([0, 0.01, 0.04])
         self._cars = CARS[: random.choice([2, 3, 3, 4, 4, 5])]
         self.world = world = FrailWorld(clock, self._radio, self._cellular, self._learner, seed)
@@ -88,7 +97,11 @@ class Storm:
             self._drive_off: 2,
             self._clock_jump: 2,
             self._pause: 0.3,
-            self._rollback: 0.3,
+            self._rollback: 0.8,
+            self._release: 1,
+            self._new_trial: 0.6,
+            self._class_change: 0.4,
+            self._flipped_bit: 0.6,
             self._revocation: 0.4,
             self._restored_backup: 0.4,
         }
@@ -101,6 +114,8 @@ class Storm:
             host.power_on()
         self.world.record(BENCH, "calm")
         await_recovery(self.world, self._audit)
+        self._order(paused=True)
+        await_serving(self.world, self._files)
         self._audit.at_end()
 
     def _noise(self, worst: float) -> Noise:
@@ -184,8 +199,46 @@ class Storm:
         line = self._audit.ledger.line
         return lambda: self.world.epc.handle(Restart(line.encoder, line.version.step))
 
+    def _release(self, car: str) -> Undo:
+        """Of any round that the EPC has kept, to one car or all, for a while or for good."""
+        whom, stored, line = (
+            self._random.choice([car, EVERY_CAR]),
+            self.world.epc.stored,
+            self._audit.ledger.line,
+        )
+        if self.world.epc.core is None or self._has_backup:
+            return None
+        release, _ = open_kept(stored, self._random.choice(kept_numbers(stored)), line)
+        self._order(releases=self.world.policy.releases | {whom: release.version.peek(Version).pick})
+        return self._random.choice([None, lambda: self._order(releases={})])
+
+    def _new_trial(self, _: str) -> Undo:
+        first = np.full(LAYOUT.parameters, self._random.choice([-0.25, 0.25]), np.float32)
+        self.world.epc.handle(Restart({PART: first}, step=0, new_trial=True))
+        return None
+
+    def _class_change(self, _: str) -> Undo:
+        model = self.world.policy.model
+        task = model.tasks[TASK]
+        classes = (f"sign {len(task.classes)}", *reversed(task.classes))
+        changed = msgspec.structs.replace(model, tasks={TASK: TaskSpec(classes=classes)})
+        self._order(model=carried_over(model, changed))
+        return None
+
+    def _flipped_bit(self, car: str) -> Undo:
+        host = self._hosts[self._random.choice([car, car, EPC])]
+        host.power_off()
+        key = self._random.choice(
+            [key for key in host.stored if key.startswith(("checkpoint/enc", "delta/"))]
+        )
+        damaged = bytearray(host.stored[key])
+        damaged[self._random.randrange(len(damaged))] ^= 1 << self._random.randrange(8)
+        host.stored[key] = bytes(damaged)
+        self._audit.damaged.add(host.name)
+        return host.power_on
+
     def _restored_backup(self, _: str) -> Undo:
-        epc, audit = self.world.epc, self._audit
+        epc, audit, self._has_backup = self.world.epc, self._audit, True
         backup, ledger = dict(epc.stored), replace(audit.ledger, counted=set(audit.ledger.counted))
 
         def restore() -> None:

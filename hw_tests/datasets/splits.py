@@ -1,5 +1,6 @@
 """Seeded splits of training data. None of them parts a group."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent.samples import Batch
+from agent.samples.batch import group_of
+from agent.samples.holdout import holdout_moves
 from fleetlink.errors import UserError
 from hw_tests.datasets.loading import TaskData
 
@@ -15,6 +18,16 @@ Rows = NDArray[np.intp]
 
 def subset(samples: Batch, rows: Rows) -> Batch:
     return Batch(samples.x[rows], samples.y[rows], samples.groups[rows])
+
+
+def with_holdout(samples: Batch) -> tuple[Batch, Batch]:
+    """What a unit's store would train on, and what it would hold out."""
+    hashes = {group: group_of(group) for group in set(samples.groups.tolist())}
+    groups = [hashes[group] for group in samples.groups.tolist()]
+    labels = samples.y.tolist() if samples.y.ndim == 1 else [0] * len(groups)
+    rows = [(1, *key, count) for key, count in sorted(Counter(zip(groups, labels, strict=True)).items())]
+    held = np.isin(groups, [group for group, *_ in holdout_moves(rows, len(groups), Counter(labels))])
+    return subset(samples, np.flatnonzero(~held)), subset(samples, np.flatnonzero(held))
 
 
 def save_npz(path: Path, samples: Batch) -> None:

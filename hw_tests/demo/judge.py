@@ -1,47 +1,68 @@
-"""Scores the fleet's encoder on test data that no car has, beside the same cars training alone."""
+"""Scores what the cars serve on test data that none of them has, beside the same cars training alone."""
 
+import os
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from agent import Predictor
 from agent.samples import Batch
-from fleetlearn.network import TaskState
+from agent.trainer.candidates import Means
+from agent.trainer.jobs import CarState
 from fleetlearn.samples import ArraySamples, spread
-from fleetlearn.train import LocalState
-from fleetlink.layout import Parts
+from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.policy import Policy
 from fleetlink.training import TrainJob
-from hw_tests.learning.methods import Alone, EnHmtfl, Figures, Kept
+from hw_tests.datasets.splits import with_holdout
+from hw_tests.learning.methods import Alone, Figures, accuracies, figures
 
-LIVE_SAMPLES = 1000  # while the fleet runs; the summary uses the whole test set
+LIVE_SAMPLES = 500  # while the fleet runs; the summary uses the whole test set
+_BATCH = 100
 
 
 @dataclass(frozen=True)
 class Scores:
     round: int
+    """The newest that a car serves."""
     tasks: dict[str, Figures]
 
 
 class Judge:
-    def __init__(self, policy: Policy, cars: Mapping[str, Mapping[str, Batch]], tests: Mapping[str, Batch]):
+    def __init__(
+        self,
+        policy: Policy,
+        units: Mapping[str, UnitFolder],
+        cars: Mapping[str, Mapping[str, Batch]],
+        tests: Mapping[str, Batch],
+    ) -> None:
         self._policy = policy
-        self._fleet, self._alone = EnHmtfl(policy.model), Alone(policy.model)
-        self._layout, self._first = self._fleet.initial()
-        self._cars = [
-            {task: ArraySamples(each.x, each.y) for task, each in car.items()} for car in cars.values()
-        ]
+        self._units = units
+        self._cars = cars
+        self._alone = Alone(policy.model)
+        self._layout, self._first = self._alone.initial()
+        self._splits = {
+            name: {task: with_holdout(each) for task, each in car.items()} for name, car in cars.items()
+        }
         self._tests = {task: ArraySamples(test.x, test.y) for task, test in tests.items()}
-        self._counts = [Kept(LocalState(tasks=self._class_counts(car))) for car in self._cars]
-        self._kept_alone: list[Kept | None] = [None] * len(self._cars)
+        self._kept_alone = dict.fromkeys(cars, CarState())
         self._rounds_alone = 0
 
-    def at_start(self) -> Scores:
-        return self.fleet(0, self._first, whole=True)
-
-    def fleet(self, round: int, encoder: Parts, whole: bool = False) -> Scores:
-        return Scores(round, self._score(self._fleet, encoder, list(self._counts), whole))
+    def fleet(self, whole: bool = False) -> Scores:
+        rounds, tasks = [0], {}
+        for task, test in self._tests.items():
+            test, cars = test if whole else spread(test, LIVE_SAMPLES), []
+            for name in self._owners(task):
+                with Predictor(self._units[name].path, task) as predictor:
+                    served = predictor.model
+                batches = (test.x[start : start + _BATCH] for start in range(0, len(test), _BATCH))
+                answers = np.concatenate([served.predict(batch).argmax(1) for batch in batches])
+                counts = np.bincount(self._cars[name][task].y, minlength=len(served.classes))
+                cars.append(accuracies(answers, test.y, counts))
+                rounds.append(served.round)
+            tasks[task] = _mean(cars)
+        return Scores(max(rounds), tasks)
 
     def train_alone(self, rounds: int) -> None:
         """Each car by itself, up to the same number of rounds."""
@@ -49,28 +70,28 @@ class Judge:
             job = TrainJob(
                 step, step, 0, self._policy.model, self._policy.settings.training, self._layout, self._first
             )
-            for index, samples in enumerate(self._cars):
-                seed = step * len(self._cars) + index
-                self._kept_alone[index] = self._alone.train(job, self._kept_alone[index], samples, seed)[1]
+            for index, (name, splits) in enumerate(self._splits.items()):
+                samples, holdout = (
+                    {task: ArraySamples(*split[side][:2]) for task, split in splits.items()}
+                    for side in (0, 1)
+                )
+                means = Means(samples, holdout, step * len(self._cars) + index, os.urandom)
+                self._kept_alone[name] = self._alone.train(job, self._kept_alone[name], means)[1]
             self._rounds_alone = step + 1
 
     def alone(self, rounds: int) -> Scores:
         self.train_alone(rounds)
-        return Scores(rounds, self._score(self._alone, self._first, self._kept_alone, whole=True))
-
-    def _score(
-        self, method: EnHmtfl, encoder: Parts, kept: list[Kept | None], whole: bool
-    ) -> dict[str, Figures]:
-        means = {}
+        tasks = {}
         for task, test in self._tests.items():
-            owners = [each for each, samples in zip(kept, self._cars, strict=True) if task in samples]
-            cars = method.score(task, encoder, owners, test if whole else spread(test, LIVE_SAMPLES))
-            means[task] = {kind: statistics.mean(car[kind] for car in cars) for kind in cars[0]}
-        return means
+            cars = [
+                self._alone.serves(task, self._first, self._kept_alone[name]) for name in self._owners(task)
+            ]
+            tasks[task] = _mean(figures(self._policy.model, task, cars, test))
+        return Scores(rounds, tasks)
 
-    def _class_counts(self, car: Mapping[str, ArraySamples]) -> dict[str, TaskState]:
-        tasks = self._policy.model.tasks
-        return {
-            task: TaskState(counts=np.bincount(each.y, minlength=len(tasks[task].classes)))
-            for task, each in car.items()
-        }
+    def _owners(self, task: str) -> list[str]:
+        return [name for name, samples in self._cars.items() if task in samples]
+
+
+def _mean(cars: list[Figures]) -> Figures:
+    return {kind: statistics.mean(car[kind] for car in cars) for kind in cars[0]}

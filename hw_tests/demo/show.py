@@ -10,13 +10,11 @@ from rich.live import Live
 from rich.table import Table
 
 from agent.status import Status
-from epc_server.history import kept_version
 from epc_server.orders import PAUSED
 from epc_server.server import give_order
 from fleetlearn.process import prepare_for_training
 from fleetlink.errors import UserError
 from fleetlink.io.models import load_model
-from fleetlink.layout import Parts
 from fleetlink.policy import Policy
 from hw_tests.datasets import DIGITS_MODEL, load_digits, load_folder, partition, subset
 from hw_tests.demo import screen
@@ -51,7 +49,9 @@ class Show:
             self._local.add_car(car.name, dealt[car.name])
             write_log(car, folder / f"{car.name}.nmea")
         policy = Policy(self._local.fleet.settings().for_cars(), model)
-        self._judge = Judge(policy, dealt, {task: each.test for task, each in data.items()})
+        self._judge = Judge(
+            policy, self._local.units, dealt, {task: each.test for task, each in data.items()}
+        )
         self._cars: dict[str, Status] = {}
         self._dropped: tuple[str, float] | None = None
         self._replacement: str | None = None
@@ -59,23 +59,22 @@ class Show:
     def run(self) -> None:
         # One thread does all the scoring, as torch's models here are not to be shared.
         with ThreadPoolExecutor(max_workers=1) as scorer:
+            first = self._judge.fleet()
             with self._local as local:
                 local.start_epc(EPC_SETTINGS)
                 for car in CARS:
                     source = f"replay:{local.folder / car.name}.nmea"
                     local.start_car(car.name, {"position.source": source, "uplink.enabled": car.modem})
-                first = scorer.submit(self._judge.at_start)
                 self._watch(scorer)
                 self._say("pausing the fleet, to let the last version reach every car")
                 give_order(local.fleet, {PAUSED: b""})
                 local.wait_until(lambda: local.epc_status()["paused"], "the EPC to pause")
                 local.wait_until(lambda: local.agreed_round() is not None, "the cars to agree with the EPC")
+                local.wait_until(self._has_published, "the cars to publish the last version")
                 self._look()
                 table = self._table()
-            round, encoder = self._newest()
-            last = scorer.submit(self._judge.fleet, round, encoder, True)
-            alone = scorer.submit(self._judge.alone, round)
-            self._sum_up(table, first.result(), last.result(), alone.result())
+            alone = scorer.submit(self._judge.alone, local.epc_status()["step"])
+            self._sum_up(table, first, self._judge.fleet(whole=True), alone.result())
 
     def _watch(self, scorer: ThreadPoolExecutor) -> None:
         began_s, scores = time.monotonic(), None
@@ -95,9 +94,8 @@ class Show:
                     scorer.submit(self._judge.train_alone, scores.round)
                     if not self._console.is_terminal and scores.round % 5 == 0:
                         self._console.print(self._table())
-                round, encoder = self._newest()
-                if scoring is None and round > (scores.round if scores else 0):
-                    scoring = scorer.submit(self._judge.fleet, round, encoder)
+                if scoring is None and self._newest_served() > (scores.round if scores else 0):
+                    scoring = scorer.submit(self._judge.fleet)
                 live.update(screen.live_view(self._table(), scores, self._elapsed_s()), refresh=True)
                 time.sleep(0.5)
 
@@ -135,10 +133,18 @@ class Show:
     def _story_is_told(self) -> bool:
         return self._replacement is not None and all(car["running"] for car in self._cars.values())
 
-    def _newest(self) -> tuple[int, Parts]:
-        with self._local.fleet.store() as store, store.snapshot():
-            _, version, encoder = kept_version(store, None)
-        return version.number, encoder
+    def _newest_served(self) -> int:
+        served = (car["served"][task] for name, car in self._cars.items() for task in self._tasks[name])
+        return int(max(each["round"] or 0 for each in served))
+
+    def _has_published(self) -> bool:
+        self._look()
+        return all(
+            car["scored_round"] in (None, car["round"])
+            and not car["training"]
+            and all(each["why"] != "deferred" for each in car["served"].values())
+            for car in self._cars.values()
+        )
 
     def _table(self) -> Table:
         return screen.fleet_table(self._cars, self._tasks, self._local.epc_status())
@@ -148,12 +154,13 @@ class Show:
         self._console.rule("Summary")
         self._console.print(table, screen.accuracy_table(first, last, alone))
         self._console.print(
-            "Accuracy is on the whole test sets, as the mean over the cars that have the task."
+            "Final accuracy is Predictor's on the whole test sets: the mean of the cars that have the task."
         )
         self._console.print(f"{self._dropped[0]} was head and lost power; {self._replacement} replaced it.")
-        sha256 = self._local.epc_status()["encoder_sha256"]
+        epc = self._local.epc_status()
         self._console.print(
-            f"All {len(CARS)} cars and the EPC ended on round {last.round}, encoder {sha256[:16]}."
+            f"All {len(CARS)} cars and the EPC ended on round {epc['round']}, "
+            f"encoder {epc['encoder_sha256'][:16]}."
         )
         for task, figures in last.tasks.items():
             if figures["all_class"] <= first.tasks[task]["all_class"]:

@@ -1,15 +1,19 @@
 """How cars train and what they then serve: the product, and training alone. Baselines add more."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from fleetlearn.evaluate import accuracies, evaluate
-from fleetlearn.network import TaskState, initial_encoder
-from fleetlearn.samples import Samples
-from fleetlearn.train import LocalState, train_round
+from agent.trainer.candidates import Means
+from agent.trainer.jobs import CarState, run_job
+from fleetlearn.evaluate import evaluate, task_scores
+from fleetlearn.network import TaskState, TaskWeights, initial_encoder, network_for
+from fleetlearn.samples import Array, Samples
 from fleetlink.errors import UserError
 from fleetlink.layout import Layout, Parts
 from fleetlink.model_spec import ModelSpec
@@ -20,11 +24,23 @@ Figures = dict[str, float]
 """`own_mix` and `all_class`, or `error` for a task without classes."""
 
 
-class Method(Protocol):
-    """Picklable and unchanging: `train` and `score` run in worker processes.
+@dataclass(frozen=True)
+class Serves:
+    """One car's model of one task."""
 
-    `kept` is whatever a car keeps between rounds. It is None until the car has trained.
+    weights: TaskWeights
+    counts: NDArray[np.int64]
+    """The car's samples per class, by which own-mix is weighted."""
+
+
+class Method(Protocol):
+    """Picklable and unchanging: `train` runs in worker processes.
+
+    `kept` is whatever a car keeps between jobs. It is None until the car has had one.
     """
+
+    @property
+    def model(self) -> ModelSpec: ...
 
     @property
     def epc_defaults(self) -> dict[str, Any]:
@@ -33,28 +49,16 @@ class Method(Protocol):
     def initial(self) -> tuple[Layout, Parts]:
         """What the EPC averages and sends."""
 
-    def train(
-        self, job: TrainJob, kept: Any, samples: Mapping[str, Samples], seed: int
-    ) -> tuple[TrainResult, Any]: ...
+    def train(self, job: TrainJob, kept: Any, means: Means) -> tuple[TrainResult, Any]: ...
 
-    def score(self, task: str, shared: Parts, cars: Sequence[Any], test: Samples) -> list[Figures]:
-        """For each car's `kept`, given the EPC's newest version."""
-
-
-@dataclass(frozen=True)
-class Kept:
-    local: LocalState = field(default_factory=LocalState)
-    parts: Parts = field(default_factory=dict)
-    """The encoder as this car last trained it, if it serves that one."""
-    cut_off: bool = False
-    """Its last round was without the EPC, so `parts` holds for all its tasks."""
-
-    def rejoined(self) -> "Kept":
-        return Kept(self.local)
+    def serves(self, task: str, shared: Parts, kept: Any) -> Serves:
+        """`shared` is the EPC's newest version."""
 
 
 @dataclass(frozen=True)
 class EnHmtfl:
+    """A unit's own trainer, gate included."""
+
     model: ModelSpec
 
     @property
@@ -64,62 +68,56 @@ class EnHmtfl:
     def initial(self) -> tuple[Layout, Parts]:
         return initial_encoder(self.model)
 
-    def train(
-        self, job: TrainJob, kept: Kept | None, samples: Mapping[str, Samples], seed: int
-    ) -> tuple[TrainResult, Kept | None]:
-        local = (kept or Kept()).local
-        if job.privacy is None:
-            result, local = train_round(job, local, samples, seed)
-        else:
-            from fleetlearn.private_round import private_round
+    def train(self, job: TrainJob, kept: CarState | None, means: Means) -> tuple[TrainResult, CarState]:
+        return run_job(job, kept or CarState(), means)
 
-            # Seeded, unlike a unit's, so that a run can be replayed.
-            result, local = private_round(job, local, samples, seed, np.random.default_rng(seed).bytes)
-        if result.problem:
-            return result, kept
-        has_decoders = any(state.weights for state in local.tasks.values())
-        own = job.encoder if job.rounds_cut_off else {}
-        return result, Kept(local, own | (result.parts if has_decoders else {}), bool(job.rounds_cut_off))
-
-    def score(self, task: str, shared: Parts, cars: Sequence[Kept | None], test: Samples) -> list[Figures]:
-        """As a unit serves: anchors with the fleet's version, a trained decoder with its own encoder."""
-        kept = [car or Kept() for car in cars]
-        states = [car.local.of(task) for car in kept]
-        if any(state.weights for state in states) or any(car.cut_off for car in kept):
-            return score_each(self.model, task, shared, kept, test)
-        return figures(self.model, task, shared, states, test)
+    def serves(self, task: str, shared: Parts, kept: CarState | None) -> Serves:
+        if kept is None or task not in kept.models:  # the file that it was enrolled with
+            return serving(self.model, task, _first_encoder(msgspec.json.encode(self.model)), TaskState())
+        return Serves(kept.served(task).weights, kept.local.of(task).counts)
 
 
 @dataclass(frozen=True)
 class Alone(EnHmtfl):
     """Each car goes on from its own encoder, and sends nothing."""
 
-    def train(
-        self, job: TrainJob, kept: Kept | None, samples: Mapping[str, Samples], seed: int
-    ) -> tuple[TrainResult, Kept | None]:
-        kept = kept or Kept()
-        result, local = train_round(replace(job, encoder=job.encoder | kept.parts), kept.local, samples, seed)
-        return TrainResult(problem=result.problem), Kept(local, kept.parts | result.parts)
-
-    def score(self, task: str, shared: Parts, cars: Sequence[Kept | None], test: Samples) -> list[Figures]:
-        if not any(cars):
-            return super().score(task, shared, cars, test)
-        return score_each(self.model, task, shared, [car or Kept() for car in cars], test)
+    def train(self, job: TrainJob, kept: CarState | None, means: Means) -> tuple[TrainResult, CarState]:
+        result, kept = super().train(replace(job, solo=True), kept, means)
+        return TrainResult(problem=result.problem), kept
 
 
-def score_each(
-    model: ModelSpec, task: str, shared: Parts, cars: Sequence[Kept], test: Samples
-) -> list[Figures]:
-    return [figures(model, task, shared | car.parts, [car.local.of(task)], test)[0] for car in cars]
+@lru_cache(maxsize=1)
+def _first_encoder(model: bytes) -> Parts:
+    return initial_encoder(msgspec.json.decode(model, type=ModelSpec))[1]
 
 
-def figures(
-    model: ModelSpec, task: str, encoder: Parts, cars: Sequence[TaskState], test: Samples
-) -> list[Figures]:
-    if model.tasks[task].classes:
-        return [asdict(accuracy) for accuracy in accuracies(model, encoder, task, cars, test)]
-    errors = (evaluate(model, encoder, task, car, test).error for car in cars)
-    return [{"error": float("nan") if error is None else error} for error in errors]
+def serving(model: ModelSpec, task: str, encoder: Parts, state: TaskState) -> Serves:
+    return Serves(network_for(model).task_weights(task, encoder, state), state.counts)
+
+
+def figures(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) -> list[Figures]:
+    """Cars that serve the same weights share one pass over the test set."""
+    network, passes = network_for(model), dict[bytes, Any]()
+    results = []
+    for car in cars:
+        key = car.weights.digest()
+        if not model.tasks[task].classes:
+            error = evaluate(network, task, car.weights, test).error
+            results.append({"error": float("nan") if error is None else error})
+            continue
+        if key not in passes:
+            network.load_weights(task, car.weights)
+            passes[key] = task_scores(network, task, test).argmax(1)
+        results.append(accuracies(passes[key], test.y, car.counts))
+    return results
+
+
+def accuracies(answers: Array, labels: Array, counts: NDArray[np.int64]) -> Figures:
+    """Both are of the same answers. Own-mix weights the classes as the car meets them."""
+    weights = counts[labels] / np.bincount(labels)[labels] if counts.any() else np.zeros(len(labels))
+    right = answers == labels
+    own_mix = np.average(right, weights=weights if weights.any() else None)
+    return {"own_mix": float(own_mix), "all_class": float(right.mean())}
 
 
 def method_for(scenario: Scenario, model: ModelSpec) -> Method:

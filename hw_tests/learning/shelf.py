@@ -6,9 +6,12 @@ import numpy as np
 
 from agent.samples import Batch
 from fleetlearn.samples import ArraySamples
+from hw_tests.datasets.splits import with_holdout
 from hw_tests.learning.data import Dealt
 
 TEST, CURVE = "_test", "_curve"
+HOLDOUT = "+holdout"
+"""After a car's name."""
 
 
 def fill(folder: Path, dealt: Dealt, curve_samples: int) -> None:
@@ -16,7 +19,12 @@ def fill(folder: Path, dealt: Dealt, curve_samples: int) -> None:
     for task, (x, y, groups) in dealt.test.items():
         rows = np.sort(np.random.default_rng(0).permutation(len(y))[:curve_samples])
         curves[task] = Batch(x[rows], y[rows], groups[rows])
-    for owner, tasks in (dealt.train | {TEST: dealt.test, CURVE: curves}).items():
+    owners = {TEST: dealt.test, CURVE: curves}
+    for car, tasks in dealt.train.items():
+        splits = {task: with_holdout(samples) for task, samples in tasks.items()}
+        for index, owner in enumerate((car, car + HOLDOUT)):
+            owners[owner] = {task: split[index] for task, split in splits.items()}
+    for owner, tasks in owners.items():
         for task, samples in tasks.items():
             np.save(folder / f"{owner}.{task}.x.npy", samples.x)
             np.save(folder / f"{owner}.{task}.y.npy", samples.y)

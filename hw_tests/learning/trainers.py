@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from agent.trainer.candidates import Means
 from fleetlink.layout import Parts
+from fleetlink.model_spec import ModelSpec
 from fleetlink.training import TrainJob, TrainResult
 from hw_tests.learning import shelf
-from hw_tests.learning.methods import Figures, Method
+from hw_tests.learning.methods import Figures, Method, Serves, figures
 from hw_tests.learning.workers import Pending, Workers
 
 
@@ -45,20 +47,14 @@ class Trainers:
     def start(self, car: str, job: TrainJob) -> float:
         self._running.pop(car, None)
         owner = self.samples_of[car]
-        if not job.learn and getattr(self._kept[car], "cut_off", False):
-            self._kept[car] = self._kept[car].rejoined()
-        if not (job.learn and self._tasks[owner]):
-            return 0.0
         entropy = [self._seed, zlib.crc32(car.encode()), job.round, job.rounds_cut_off]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         self._running[car] = self._workers.start(
             _train, self._method, job, self._kept[car], self._workers.scratch, owner, self._tasks[owner], seed
         )
-        return self._train_s[car]
+        return self._train_s[car] if job.learn and self._tasks[owner] else 0.0
 
     def finish(self, car: str) -> TrainResult | None:
-        if car not in self._running:
-            return TrainResult()
         if not (self.blocking or self._running[car].ready):
             return None
         result, self._kept[car], cpu_s = self._running.pop(car).result()
@@ -71,13 +67,13 @@ class Trainers:
 
     def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Figures]]]:
         """By task, then by car. `on` is `shelf.TEST` or `shelf.CURVE`."""
-        cars: dict[str, dict[str, Any]] = {}
+        cars: dict[str, dict[str, Serves]] = {}
         for car, owner in self.samples_of.items():
             for task in self._tasks.get(owner, ()):
-                cars.setdefault(task, {})[car] = self._kept[car]
+                cars.setdefault(task, {})[car] = self._method.serves(task, shared, self._kept[car])
         return {
-            task: self._workers.start(_score, self._method, task, shared, kept, self._workers.scratch, on)
-            for task, kept in cars.items()
+            task: self._workers.start(_score, self._method.model, task, served, self._workers.scratch, on)
+            for task, served in cars.items()
         }
 
 
@@ -85,12 +81,15 @@ def _train(
     method: Method, job: TrainJob, kept: Any, folder: Path, owner: str, tasks: list[str], seed: int
 ) -> tuple[TrainResult, Any, float]:
     began_s = time.thread_time()
-    result, kept = method.train(job, kept, {task: shelf.take(folder, owner, task) for task in tasks}, seed)
+    samples, holdout = (
+        {task: shelf.take(folder, name, task) for task in tasks} for name in (owner, owner + shelf.HOLDOUT)
+    )
+    # The noise of privacy is seeded, unlike a unit's, so that a run can be replayed.
+    result, kept = method.train(job, kept, Means(samples, holdout, seed, np.random.default_rng(seed).bytes))
     return result, kept, time.thread_time() - began_s
 
 
-def _score(
-    method: Method, task: str, shared: Parts, cars: dict[str, Any], folder: Path, on: str
-) -> dict[str, Figures]:
-    scores = method.score(task, shared, list(cars.values()), shelf.take(folder, on, task))
-    return dict(zip(cars, scores, strict=True))
+def _score(model: ModelSpec, task: str, cars: dict[str, Serves], folder: Path, on: str) -> dict[str, Figures]:
+    return dict(
+        zip(cars, figures(model, task, list(cars.values()), shelf.take(folder, on, task)), strict=True)
+    )

@@ -50,8 +50,10 @@ class MixedRun(FleetRun):
         """Before `finish`, so that the final scores cover the real units."""
         for name, seat in self.seats.items():
             if seat.result:
-                kept = outfit.learnt_by(seat.result, self.plan.model, scratch / f"result-{name}")
-                self.trainers.add(name, self._owners.get(name, name), kept)
+                owner = self._owners.get(name, name)
+                samples = self._dealt.train.get(owner, {})
+                kept = outfit.learnt_by(seat.result, self.plan.model, samples, scratch / f"result-{name}")
+                self.trainers.add(name, owner, kept)
             about = seat.about | {key: value for key, value in self._ending_of(seat).items() if value != ""}
             self.world.record(name, "unit", **about)
 

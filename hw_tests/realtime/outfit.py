@@ -10,19 +10,19 @@ import msgspec
 import numpy as np
 
 from agent.bench import cable as wire
+from agent.core.gate import Held
 from agent.samples import Batch
 from agent.trainer.decoders import load_decoders
-from agent.trainer.publisher import read_graph
+from agent.trainer.jobs import CarState
+from agent.trainer.publisher import model_in, read_graph
 from epc_server.certificates import Authority
-from fleetlearn import onnx_file
-from fleetlearn.network import network_for
+from fleetlearn.network import TaskState, network_for
+from fleetlearn.train import LocalState
 from fleetlink.identity import Identity
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.layout import Parts
 from fleetlink.model_spec import ModelSpec
 from fleetlink.wire import Stored, pack
-from hw_tests.learning.methods import Kept
 from hw_tests.virtual.plan import Plan
 
 
@@ -50,17 +50,21 @@ def samples_for(tasks: Mapping[str, Batch]) -> wire.Samples:
     return wire.Samples({task: file.getvalue() for task, file in files.items()})
 
 
-def learnt_by(result: wire.Result, model: ModelSpec, path: Path) -> Kept:
-    """In the form in which a simulated car keeps it, so that both are scored alike."""
+def learnt_by(result: wire.Result, model: ModelSpec, samples: Mapping[str, Batch], path: Path) -> CarState:
+    """The files that it serves, in the form in which a simulated car keeps them, so both are scored alike."""
     wire.write_files(path, result.files)
     unit, network = UnitFolder(path), network_for(model)
     local, _ = load_decoders(unit)
-    parts: Parts = {}
-    for task, state in local.tasks.items():
-        if state.weights and (graph := read_graph(unit.models / f"{task}.onnx", model, task)):
-            onnx_file.load_weights(graph, network, task)
-            parts |= network.encoder(network.trained_by([task]))
-    return Kept(local, parts)
+    served = {
+        task: model_in(read_graph(unit.models / f"{task}.onnx"), network, task, local.of(task))
+        for task in model.tasks
+    }
+    counted = {
+        task: TaskState(counts=np.bincount(batch.y, minlength=len(classes)))
+        for task, batch in samples.items()
+        if (classes := model.tasks[task].classes)
+    }
+    return CarState(LocalState(tasks=counted), {task: Held(each) for task, each in served.items() if each})
 
 
 def _without_unset(table: dict[str, Any]) -> dict[str, Any]:

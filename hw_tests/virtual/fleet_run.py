@@ -64,7 +64,7 @@ class FleetRun:
         self._scoreboard = Scoreboard(
             self.trainers, partial(world.record, BENCH), scenario.curve_every, scenario.curve_first
         )
-        self._new_version()
+        self._note_the_version()
 
     @property
     def round(self) -> int:
@@ -75,6 +75,13 @@ class FleetRun:
     def cars_behind(self) -> list[str]:
         cores = (host.core for host in self.world.cars.values() if host.core)
         return [core.name for core in cores if core.line.version.sha256 != self.version.sha256]
+
+    @property
+    def _is_publishing(self) -> bool:
+        cores = (host.core for host in self.world.cars.values() if host.core)
+        return any(
+            core.learner.busy or core.learner.progress.scored_round < self.version.number for core in cores
+        )
 
     @property
     def problem(self) -> str | None:
@@ -92,7 +99,7 @@ class FleetRun:
         if scenario.duration_s and now_s >= scenario.duration_s:
             return True
         if self.round >= scenario.rounds:
-            return not self.cars_behind or now_s - self._version_s >= LAST_VERSION_S
+            return not (self.cars_behind or self._is_publishing) or now_s - self._version_s >= LAST_VERSION_S
         return self.problem is not None
 
     def advance(self) -> None:
@@ -100,6 +107,7 @@ class FleetRun:
 
     def finish(self) -> None:
         self._meter()
+        self._scoreboard.new_version(self.version.number, self._encoder)
         self._scoreboard.finish(self.version.number, self._encoder)
 
     @property
@@ -115,14 +123,15 @@ class FleetRun:
 
     def _watch(self, entry: Entry) -> None:
         if entry["event"] == "round":
-            self._new_version()
+            # By now the cars have had that version for as long as they will.
+            self._scoreboard.new_version(self.version.number, self._encoder)
+            self._note_the_version()
             self.faults.on_round(self.round)
 
-    def _new_version(self) -> None:
+    def _note_the_version(self) -> None:
         assert self.world.epc.core
         line = self.world.epc.core.line
         self.version, self._encoder, self._version_s = line.version, line.encoder, self.clock.now_s
-        self._scoreboard.new_version(self.version.number, self._encoder)
 
     def _score_now(self) -> None:
         self._scoreboard.at_fault_end(self.version.number, self._encoder)

@@ -14,7 +14,8 @@ from fleetlink.events import Conditions
 from fleetlink.io.models import load_model
 from fleetlink.messages import Report
 from fleetlink.privacy import Charge, Privacy, Spent
-from fleetlink.training import Score, TrainResult
+from fleetlink.serving import Score
+from fleetlink.training import TrainResult
 from fleetlink.wire import unpack
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import LocalFleet

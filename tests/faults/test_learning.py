@@ -11,7 +11,7 @@ from epc_server.core.epc import Epc
 from epc_server.core.roster import STRANGER_PROBLEM, TWIN_PROBLEM, sound_scores
 from fleetlink.events import Conditions
 from fleetlink.messages import Report
-from fleetlink.training import Score
+from fleetlink.serving import Score
 from fleetlink.wire import pack, stored_under, unpack
 from tests.faults import cars
 from tests.faults.cars import cluster, counted, lone_cars

@@ -6,7 +6,8 @@ import pytest
 from epc_server.core.commands import Restart, SetPolicy
 from fleetlink.layout import Layout, Part
 from fleetlink.pacing import air_time_s
-from fleetlink.training import Score, TrainResult
+from fleetlink.serving import Score
+from fleetlink.training import TrainResult
 from tests.road import Road, policy, random_step
 
 EXACT = {"codec": "float32", "aggregation.optimizer": "fedavg", "aggregation.clip_ratio": 0}

@@ -5,7 +5,8 @@ import csv
 import pytest
 
 from epc_server.report import analyse, write_report
-from fleetlink.training import Score, TrainResult
+from fleetlink.serving import Score
+from fleetlink.training import TrainResult
 from tests import browser
 from tests.road import Road, random_step
 

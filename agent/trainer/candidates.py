@@ -1,0 +1,138 @@
+"""Builds one task's models from the fleet's versions, and puts them before the gate."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from msgspec.structs import replace
+
+from agent.core.gate import Choice, Gate, Held, Model
+from agent.trainer.scoring import KnownErrors, Scoring
+from fleetlearn.evaluate import check_labels
+from fleetlearn.network import Network, TaskState, TaskWeights, network_for
+from fleetlearn.samples import Samples
+from fleetlearn.train import fit_decoder
+from fleetlink.layout import Parts
+from fleetlink.serving import Pick, Served
+from fleetlink.training import Entropy, TrainJob, TrainResult
+
+_ROUNDS_TO_FIT_A_RELEASE = 5  # the car's decoder may be far from that encoder
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a job has to work with."""
+
+    samples: Mapping[str, Samples]
+    holdout: Mapping[str, Samples]
+    seed: int
+    entropy: Entropy
+    device: str = "cpu"
+    keep_going: Callable[[], bool] = lambda: True
+
+
+@dataclass(frozen=True)
+class Candidates:
+    network: Network
+    task: str
+    job: TrainJob
+    state: TaskState
+    trained: Parts
+    """The parts as this job has trained them."""
+    solo: Parts
+    means: Means
+
+    def choose(
+        self, held: Held, known: KnownErrors, unhurried: bool, result: TrainResult
+    ) -> tuple[Held, KnownErrors]:
+        """Also notes in `result` how the version scores, and what is served."""
+        task, job, samples = self.task, self.job, self.means.samples.get(self.task)
+        shared, has_classes = self.network.tasks[task].is_shared, bool(job.model.tasks[task].classes)
+        holdout = self.means.holdout.get(task)
+        scoring = Scoring(self.network, task, holdout, known) if holdout else None
+        if shared or samples:
+            newest = self._newest(held) if not shared else self._shared(job.encoder, bool(job.rounds_cut_off))
+            apart = bool(shared and samples and self.solo)
+            candidate = self._shared(job.encoder | self.solo, own=True) if apart else newest
+            # A private car trains on its held-out samples too, and may not tell what it chose by them.
+            follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
+            errors = scoring.errors if scoring and scoring.can_judge and not follows else None
+            gate = Gate(task, job.serving, cache(self._earlier), errors, has_classes, shared and not apart)
+            choice = gate.choose(held, candidate, unhurried)
+            if scoring and (newest.trained or shared):
+                result.scores[task] = scoring.score(newest)
+            if shared and has_classes and samples and job.step and not job.privacy:
+                self.network.load_weights(task, newest.weights)
+                result.label_checks[task] = check_labels(self.network, task, samples)
+            votes = shared and not candidate.own
+        else:
+            kept = held if held.served and held.served.trained else Held(self._untrained())
+            choice, votes = Choice(kept, "no_samples"), False
+        served = choice.held.served
+        assert served is not None
+        result.served[task] = Served(
+            served.pick.round,
+            "untrained" if not served.trained and choice.why in ("accepted", "unjudged") else choice.why,
+            served.trained,
+            scoring.score(served) if scoring else None,
+            choice.approves if votes else None,
+            choice.wants,
+            served.own,
+        )
+        return choice.held, scoring.known if scoring else {}
+
+    def _model(self, weights: TaskWeights, trained: bool, own: bool) -> Model:
+        job = self.job
+        return Model(Pick(job.round, job.serving.digest), job.step, job.trial, trained, own, weights)
+
+    def _shared(self, encoder: Parts, own: bool) -> Model:
+        weights = self.network.task_weights(self.task, encoder, TaskState())
+        return self._model(weights, self.job.step > 0 or (own and bool(self.solo)), own)
+
+    def _newest(self, held: Held) -> Model:
+        """With a decoder of the car's own, which belongs with the encoder that it was trained with."""
+        job, own = self.job, bool(self.job.rounds_cut_off or self.solo)
+        if job.learn and (self.trained or job.privacy) and self.state.weights:
+            weights = self.network.task_weights(self.task, job.encoder | self.trained, self.state)
+            return self._model(weights, True, own)
+        served = held.served
+        if served and served.trained and served.pick == Pick(job.round, job.serving.digest):
+            return served
+        if not job.step:
+            return self._untrained()
+        return self._model(self._fitted(job.encoder | self.solo, rounds=1), True, own)
+
+    def _untrained(self) -> Model:
+        """It carries no round of the fleet's, so that nobody takes it for what that round has learnt."""
+        weights = self.network.task_weights(self.task, self.job.encoder, TaskState())
+        return Model(Pick(0, b""), 0, self.job.trial, False, False, weights)
+
+    def _earlier(self, pick: Pick) -> Model | None:
+        if pick not in self.job.serving.versions:
+            return None
+        (version, encoder), model = self.job.serving.versions[pick], self.job.model
+        if not self.network.tasks[self.task].is_shared:
+            weights = self._fitted(encoder, _ROUNDS_TO_FIT_A_RELEASE)
+        elif version.seed in (None, model.seed):
+            weights = self.network.task_weights(self.task, encoder, TaskState())
+        else:  # of an earlier trial, with other anchors
+            weights = network_for(replace(model, seed=version.seed)).task_weights(
+                self.task, encoder, TaskState()
+            )
+        return Model(pick, version.step, version.trial, version.step > 0, False, weights)
+
+    def _fitted(self, encoder: Parts, rounds: int) -> TaskWeights:
+        job, means = self.job, self.means
+        training = replace(job.training, steps=rounds * job.training.steps)
+        self.network.load_encoder(encoder)
+        state = fit_decoder(
+            self.network,
+            self.task,
+            self.state,
+            means.samples[self.task],
+            training,
+            job.step,
+            means.seed,
+            means.keep_going,
+        )
+        return self.network.task_weights(self.task, encoder, state)

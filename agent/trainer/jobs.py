@@ -1,0 +1,78 @@
+"""One job, from training to the choice of what to serve. No files, so the bench runs it as a unit does."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+
+from agent.core.gate import Held, Model
+from agent.trainer.candidates import Candidates, Means
+from agent.trainer.scoring import KnownErrors
+from fleetlearn.modules import kept_on_the_unit
+from fleetlearn.network import network_for
+from fleetlearn.samples import Joined
+from fleetlearn.train import LocalState, train_round
+from fleetlink.layout import Parts
+from fleetlink.training import TrainJob, TrainResult
+
+
+@dataclass(frozen=True)
+class CarState:
+    """All that a car's trainer keeps between jobs. It never leaves the car."""
+
+    local: LocalState = field(default_factory=LocalState)
+    models: dict[str, Held] = field(default_factory=dict)
+    solo: Parts = field(default_factory=dict)
+    """The encoder of a car that trains apart from the fleet."""
+    errors: dict[str, KnownErrors] = field(default_factory=dict)
+
+    def served(self, task: str) -> Model:
+        model = self.models[task].served
+        assert model is not None
+        return model
+
+
+def run_job(
+    job: TrainJob, state: CarState, means: Means, unhurried: Collection[str] = ()
+) -> tuple[TrainResult, CarState]:
+    """The `unhurried` tasks keep their models for now, unless those must go."""
+    solo = state.solo if job.solo and state.local.trial == job.trial else {}
+    start = job.encoder | solo
+    result, local = _train(replace(job, encoder=start), state.local, means)
+    if result.problem:
+        return result, state
+    trained = result.parts
+    if job.solo:
+        solo = solo | trained
+        result = replace(result, parts=_moved(job, start, trained))
+    network, models, errors = network_for(job.model, means.device), dict(state.models), {}
+    for task in job.model.tasks:
+        with kept_on_the_unit(task) if job.privacy else nullcontext():
+            candidates = Candidates(network, task, job, local.of(task), trained, solo, means)
+            held, known = models.get(task, Held()), state.errors.get(task, {})
+            models[task], errors[task] = candidates.choose(held, known, task in unhurried, result)
+    return result, CarState(local, models, solo, errors)
+
+
+def _train(job: TrainJob, local: LocalState, means: Means) -> tuple[TrainResult, LocalState]:
+    samples, device, keep_going = dict(means.samples), means.device, means.keep_going
+    if job.privacy is None:
+        return train_round(job, local, samples, means.seed, device=device, keep_going=keep_going)
+    from fleetlearn.private_round import private_round  # Opacus is large, and optional
+
+    # One frame can decide whether a whole group is held out. It would then count for all of them.
+    samples |= {
+        task: Joined(data, means.holdout[task])
+        for task, data in samples.items()
+        if task in means.holdout and job.model.tasks[task].trains_only_the_encoder
+    }
+    return private_round(job, local, samples, means.seed, means.entropy, device=device, keep_going=keep_going)
+
+
+def _moved(job: TrainJob, start: Parts, trained: Parts) -> Parts:
+    """The fleet's encoder, moved as the car's own has."""
+    return {
+        name: values
+        if job.layout.parts[name].kind == "statistics"
+        else job.encoder[name] + (values - start[name])
+        for name, values in trained.items()
+    }

@@ -1,0 +1,51 @@
+"""Scores one task's models on the car's held-out samples, and each of them only once."""
+
+import hashlib
+
+import numpy as np
+
+from agent.core.gate import FEWEST_TO_JUDGE, Errors, Model
+from fleetlearn.evaluate import HOLDOUT_SAMPLES, sample_errors, score
+from fleetlearn.network import Network
+from fleetlearn.samples import Samples, spread
+from fleetlink.serving import Score
+
+KnownErrors = dict[bytes, Errors]
+"""By a digest of the model and the samples."""
+
+
+class Scoring:
+    def __init__(self, network: Network, task: str, holdout: Samples, earlier: KnownErrors) -> None:
+        self._network = network
+        self._task = task
+        self._spec = network.model.tasks[task]
+        self._samples = spread(holdout, HOLDOUT_SAMPLES)
+        self._digest = hashlib.sha256(repr(self._spec).encode())
+        for values in (self._samples.x, self._samples.y):
+            self._digest.update(np.ascontiguousarray(values).data)
+        self._earlier = earlier
+        self._keys: dict[Model, bytes] = {}
+        self.known: KnownErrors = {}
+
+    @property
+    def can_judge(self) -> bool:
+        """On one class alone, a model that knows no other would be the best."""
+        labels = self._samples.y
+        return len(labels) >= FEWEST_TO_JUDGE and (
+            not self._spec.classes or bool((labels != labels[0]).any())
+        )
+
+    def errors(self, model: Model) -> Errors:
+        if model not in self._keys:
+            self._keys[model] = self._digest.digest() + model.weights.digest()
+        key = self._keys[model]
+        if key not in self.known:
+            self.known[key] = self._earlier[key] if key in self._earlier else self._measure(model)
+        return self.known[key]
+
+    def score(self, model: Model) -> Score:
+        return score(self._spec, self.errors(model))
+
+    def _measure(self, model: Model) -> Errors:
+        self._network.load_weights(self._task, model.weights)
+        return sample_errors(self._network, self._task, self._samples)
