@@ -1,10 +1,14 @@
 """What surrounds the trainer on a unit: the governor that pauses it, and the samples that feed it."""
 
+import asyncio
 import time
+from contextlib import closing
 
 import msgspec
 
 from agent.governor import Governor
+from agent.samples.errors import StoreError
+from agent.samples.inbox import empty_inbox
 from agent.samples.settings import SampleSettings
 from agent.samples.speed_recorder import SpeedRecorder
 from agent.samples.store import SampleStore
@@ -16,6 +20,11 @@ from fleetlink.io.files import disk_problem, write_atomically
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import ModelSpec
 
+INBOX_EVERY_S = 5.0  # for the samples of programs that ended before they had stored them
+SPEEDS_EVERY_S = 60.0  # spares the SD card, and a power cut loses little
+MAX_LOG_BYTES = 256 << 20  # a paused round's view of the samples must not let the store's log fill the disk
+_LOCK_WAIT_S = 5.0
+
 
 class Training:
     def __init__(self, unit: UnitFolder, settings: UnitSettings) -> None:
@@ -24,18 +33,22 @@ class Training:
         self._governor = Governor(settings.governor, unit)
         self._samples = SampleStore(unit.samples)
         self._unapplied: SampleSettings | None = settings.samples
-        self._recorder = SpeedRecorder(unit)
+        self._recorder = SpeedRecorder(self._model)
+        self._storing: asyncio.Task[None] | None = None
+        self._inbox_at_s, self._speeds_at_s = 0.0, time.monotonic() + SPEEDS_EVERY_S
+        self._view_given_up = False
         self._revision: int | None = None
-        self._problem: str | None = None
+        self._problems: dict[str, str | None] = dict.fromkeys(["model", "store", "inbox", "speeds", "unused"])
         self.trainer = Trainer(unit, settings.trainer)
         self.tasks: frozenset[str] = frozenset()
-        """Those with samples to train on."""
+        """Those with samples that the model can train on."""
         self.holds = self._holds(time.monotonic())
         self._look_at_samples()
 
     @property
     def problem(self) -> str | None:
-        return self._problem or self._recorder.problem
+        """It reaches the EPC, so it holds no path and nothing of the samples."""
+        return next(filter(None, self._problems.values()), None)
 
     def observe(self, fix: Fix | None, now_s: float) -> None:
         self._recorder.observe(fix, now_s)
@@ -44,18 +57,42 @@ class Training:
         """About once a second."""
         if model != self._model:
             self._follow(model)
+        if now_s >= self._inbox_at_s and (self._storing is None or self._storing.done()):
+            speeds = now_s >= self._speeds_at_s
+            self._inbox_at_s = now_s + INBOX_EVERY_S
+            self._speeds_at_s = now_s + SPEEDS_EVERY_S if speeds else self._speeds_at_s
+            self._storing = asyncio.create_task(asyncio.to_thread(self._store_waiting, speeds))
         self._look_at_samples()
         self.holds = self._holds(now_s)
         if self._governor.short_of_memory:
             await self.trainer.close()  # a paused process would keep its memory
-        if self.holds:
-            self.trainer.pause()
-        else:
+        if not self.holds:
             self.trainer.resume()
+            self._view_given_up = False
+            return
+        self.trainer.pause()
+        if not self._view_given_up and self._samples.log_bytes() > MAX_LOG_BYTES:
+            self._view_given_up = True  # the next child starts paused, before it has opened anything
+            await self.trainer.close("a long-paused round was given up, to make room for new samples")
 
     async def close(self) -> None:
         await self.trainer.close()
-        self._recorder.close()
+        if self._storing:
+            await self._storing
+        self._store_waiting(speeds=True)
+
+    def _store_waiting(self, speeds: bool) -> None:
+        source = "speeds"
+        try:
+            if speeds:
+                with closing(SampleStore(self._unit.samples, _LOCK_WAIT_S)) as store:
+                    self._recorder.flush(store)
+                self._problems[source] = None
+            source = "inbox"
+            empty_inbox(self._unit.samples, _LOCK_WAIT_S, idle_s=INBOX_EVERY_S)
+            self._problems[source] = None
+        except (UserError, OSError) as error:
+            self._problems[source] = _without_path(error)
 
     def _holds(self, now_s: float) -> tuple[str, ...]:
         disk = disk_problem(self._unit.path)  # before a write fails: an idle car tries none
@@ -66,8 +103,9 @@ class Training:
         try:
             write_atomically(self._unit.model_file, msgspec.json.encode(model))
         except OSError as error:
-            self._problem = f"{self._unit.model_file} cannot be written ({error.strerror})"
+            self._problems["model"] = f"the unit's model.json cannot be written ({error.strerror})"
             return
+        self._problems["model"] = None
         self._model, self._revision = model, None
         self._recorder.follow(model)
 
@@ -78,11 +116,16 @@ class Training:
             if self._unapplied is not None:
                 self._samples.apply(self._unapplied)
                 self._unapplied = None
-            counts = self._samples.counts()
+            inventory = self._samples.inventory(self._model)
         except (UserError, OSError) as error:
-            self.tasks, self._problem = frozenset(), str(error)
+            self.tasks, self._problems["store"] = frozenset(), _without_path(error)
             return
-        self.tasks = frozenset(
-            task for task, splits in counts.items() if splits["train"] and task in self._model.tasks
-        )
-        self._revision, self._problem = revision, None
+        self.tasks = frozenset(task for task, splits in inventory.usable.items() if splits["train"])
+        self._problems |= {"store": None, "unused": inventory.summary()}
+        self._revision = revision
+
+
+def _without_path(error: UserError | OSError) -> str:
+    if isinstance(error, OSError):
+        return f"the sample store cannot be used: {error.strerror}"
+    return f"the sample store cannot be used: {error.cause}" if isinstance(error, StoreError) else str(error)

@@ -24,6 +24,7 @@ def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit:
     from itertools import chain
 
     from agent.samples.batch import Skipped, find_task
+    from agent.samples.inbox import empty_inbox
     from agent.samples.reading import read_batches
     from agent.samples.store import SampleStore
     from agent.settings import load_settings
@@ -33,13 +34,14 @@ def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit:
     spec, skipped = model.tasks[task], Skipped()
     batches = chain.from_iterable(read_batches(path, spec, skipped) for path in paths)
     first = next(batches)  # most wrong files fail here, before a store is made for them
+    empty_inbox(unit.samples)
     with closing(SampleStore(unit.samples)) as store:
         added = store.add(task, spec, chain([first], batches), test=test, replace=replace, settings=settings)
-        counts = store.counts().get(task, {})
+        inventory = store.inventory(model)
 
     click.echo(f"Added {added.new:,} {'test ' * test}sample{'s' * (added.new != 1)} to {task}.")
     for count, what in [
-        (added.replaced, "Dropped {} from before."),
+        (added.replaced, f"Dropped the {{}} earlier {'test' if test else 'training and held-out'} samples."),
         (added.known, "Skipped {} already stored."),
         (added.kept_for_test, "Skipped {} already kept for the test, and so never trained on."),
         (added.relabelled, "Changed the label of {} already stored."),
@@ -51,6 +53,9 @@ def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit:
             click.echo(what.format(f"{count:,}"))
     for line in skipped.lines():
         click.echo(f"Skipped {line}.")
+    for line in inventory.details(task):
+        click.echo(f"Note: {line}.")
+    counts = inventory.usable.get(task, {})
     train, holdout, kept = (counts.get(split, 0) for split in ("train", "holdout", "test"))
     click.echo(
         f"{task} now has {train:,} to train on, {holdout:,} held out to judge models, {kept:,} to test."

@@ -27,15 +27,20 @@ def agent(exam: Examination) -> Finding:
 
 
 def data(exam: Examination) -> Finding:
-    tasks = exam.unit.model().tasks
+    model = exam.unit.model()
     with closing(SampleStore(exam.unit.samples)) as store:
-        counts = {task: splits["train"] for task, splits in store.counts().items() if task in tasks}
+        inventory = store.inventory(model)
+    counts = {task: splits["train"] for task, splits in inventory.usable.items()}
+    unused = inventory.details()
+    comeback = "Those not used come back into use when the fleet's model has their class or shape again."
     if not any(counts.values()):
+        remedy = f"Run `vehicle-agent add-data TASK PATH`. The tasks are: {', '.join(model.tasks)}."
         return failed(
-            "there are no training samples, so this car only relays for others",
-            f"Run `vehicle-agent add-data TASK PATH`. The tasks are: {', '.join(tasks)}.",
+            "; ".join(["there are no training samples, so this car only relays for others", *unused]),
+            f"{remedy} {comeback}" if unused else remedy,
         )
-    return ok(", ".join(f"{count} samples of {task}" for task, count in counts.items()))
+    usable = ", ".join(f"{count} samples of {task}" for task, count in counts.items())
+    return warning("; ".join([usable, *unused]), comeback) if unused else ok(usable)
 
 
 def model_code(exam: Examination) -> Finding:

@@ -19,7 +19,6 @@ from numpy.lib import format as npy
 from agent.samples.batch import (
     Array,
     Batch,
-    Unfit,
     batch_size,
     check_shape,
     fit_inputs,
@@ -28,6 +27,7 @@ from agent.samples.batch import (
     own_groups,
     unlabelled,
 )
+from agent.samples.errors import Unfit
 from fleetlink.model_spec import TaskSpec
 
 MAX_SAMPLES = 10_000_000  # more than any unit's store holds

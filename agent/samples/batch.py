@@ -2,14 +2,14 @@
 
 import hashlib
 import math
-import re
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agent.samples.errors import Unfit
+from agent.samples.labels import label_of, label_of_number
 from fleetlink.errors import UserError
 from fleetlink.model_spec import ModelSpec, TaskSpec
 
@@ -23,10 +23,6 @@ class Batch(NamedTuple):
     """int64 labels, or float32 N×outputs. Empty where only the inputs were asked for."""
     groups: NDArray[np.int64]
     """Samples with the same number show one sign or drive, so they stay together in any split."""
-
-
-class Unfit(ValueError):
-    """Values that a task cannot use. Whoever knows where they came from adds that."""
 
 
 @dataclass
@@ -111,41 +107,19 @@ def fit_targets(y: Array, spec: TaskSpec) -> Array:
         raise Unfit(f"y has {math.prod(y.shape[1:])} values per sample, but this task takes {wanted}")
     if not spec.classes:
         return _finite(y, "y").reshape(len(y), width)
-    if y.dtype.kind in "US":
-        names, places = np.unique(y.ravel(), return_inverse=True)
-        texts = [
-            name.decode(errors="replace") if isinstance(name, bytes) else name for name in names.tolist()
-        ]
-        return np.array([label_of(text, spec) for text in texts], np.int64)[places]
-    if y.dtype.kind not in "biuf":
+    if y.dtype.kind not in "USbiuf":
         raise Unfit(f"y holds {y.dtype} values, not labels")
-    wrong = y[~np.isin(y, np.arange(len(spec.classes)))]
-    if wrong.size:
-        raise Unfit(f"y holds the label {wrong[0]}, but this task's labels are 0 to {len(spec.classes) - 1}")
-    return y.astype(np.int64).ravel()
+    distinct, places = np.unique(y.ravel(), return_inverse=True)
+    return np.array([_label(each, spec.classes) for each in distinct], np.int64)[places]
 
 
-def label_of(text: str, spec: TaskSpec) -> int:
-    """A class by its name, in any letter case and spacing, or else by its number."""
-    if text in spec.classes:
-        return spec.classes.index(text)
-    alike = [label for label, name in enumerate(spec.classes) if _plain(name) == _plain(text)]
-    if len(alike) == 1:
-        return alike[0]
-    number = text.strip()
-    # Where the names are numbers themselves, such as speed limits, "3" must not mean the fourth class.
-    numbered = any(name.isdecimal() and int(name) != label for label, name in enumerate(spec.classes))
-    if number.isdecimal() and len(number) < 10 and int(number) < len(spec.classes) and not numbered:
-        return int(number)
-    known = ", ".join(spec.classes[:5]) + ", ..." * (len(spec.classes) > 5)
-    numbers = "" if numbered else f", or 0 to {len(spec.classes) - 1}"
-    raise Unfit(f"{text[:60]!r} is not a class of this task ({known}{numbers})")
-
-
-def _plain(name: str) -> str:
-    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
-    joined = " ".join(words)
-    return joined.lstrip("0") or "0" if joined.isdecimal() else re.sub(r"(?<=\w)-(?=\w)", " ", joined)
+def _label(label: np.generic, classes: tuple[str, ...]) -> int:
+    if isinstance(label, np.bytes_):
+        return label_of(label.decode(errors="replace"), classes)
+    if isinstance(label, np.str_):
+        return label_of(str(label), classes)
+    # By way of its digits, so that the float32 0.1 finds the class "0.1".
+    return label_of_number(float(label.item() if isinstance(label, np.bool_) else str(label)), classes)
 
 
 def _finite(values: Array, name: str) -> Array:

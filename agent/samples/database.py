@@ -7,11 +7,13 @@ import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
+from agent.samples.errors import StoreError
 from agent.samples.settings import SampleSettings
-from fleetlink.errors import UserError
 
 FILE_NAME = "samples.db"
+Split = Literal["train", "holdout", "test"]
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -59,45 +61,61 @@ def connect(file: Path, wait_s: float = 5.0) -> sqlite3.Connection:
     return db
 
 
+def make_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o770, exist_ok=True)
+    status = folder.stat()
+    # `sudo vehicle-agent add-data` must not lock the agent's own user out.
+    if os.geteuid() == status.st_uid == 0 and (unit := folder.parent.stat()).st_uid != 0:
+        os.chown(folder, unit.st_uid, status.st_gid or unit.st_gid)
+    if os.geteuid() in (0, status.st_uid) and not status.st_mode & stat.S_ISGID:
+        folder.chmod(stat.S_IMODE(status.st_mode) | stat.S_ISGID)  # new files take the folder's group
+
+
+def share_with_folder(file: Path | int, folder: Path) -> None:
+    """The folder's group may write the file, and nobody else may read it."""
+    os.chmod(file, 0o660)  # noqa: PTH101
+    if os.geteuid() == 0:
+        status = folder.stat()
+        os.chown(file, status.st_uid, status.st_gid)
+
+
 def create(file: Path) -> None:
-    """Makes the file if it is missing. The folder's group may write it, and nobody else may read it."""
+    """Makes the file if it is missing."""
     if file.exists():
         return
-    file.parent.mkdir(mode=0o770, exist_ok=True)
+    make_folder(file.parent)
     folder = os.open(file.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         if file.exists():
             return
-        status = os.fstat(folder)
-        if os.geteuid() in (0, status.st_uid):  # new files, the log among them, take the folder's group
-            os.fchmod(folder, stat.S_IMODE(status.st_mode) | stat.S_ISGID)
         partial = file.with_name(f".{file.name}.partial")
         for stale in [*file.parent.glob(f"{partial.name}*"), *file.parent.glob(f"{file.name}-*")]:
             stale.unlink()
         with closing(sqlite3.connect(partial, isolation_level=None)) as db:
             db.executescript(_SCHEMA)
-        partial.chmod(0o660)
-        if os.geteuid() == 0:  # `sudo vehicle-agent add-data` must not lock the agent's own user out
-            if status.st_uid == 0 and (unit := file.parent.parent.stat()).st_uid != 0:
-                os.fchown(folder, unit.st_uid, status.st_gid or unit.st_gid)
-                status = os.fstat(folder)
-            os.chown(partial, status.st_uid, status.st_gid)
+        share_with_folder(partial, file.parent)
         partial.replace(file)
         os.fsync(folder)
     finally:
         os.close(folder)
 
 
-def limit_log(db: sqlite3.Connection, file: Path, max_bytes: int, wait: bool) -> bool:
-    """Empties a log that is over `max_bytes`. False if a reader's view still needs it."""
-    log = file.with_name(f"{file.name}-wal")
-    if not log.exists() or log.stat().st_size <= max_bytes:
-        return True
-    wait_ms = value(db, "PRAGMA busy_timeout")
-    db.execute(f"PRAGMA busy_timeout = {wait_ms * wait}")
+def log_bytes(file: Path) -> int:
     try:
-        return not value(db, "PRAGMA wal_checkpoint(TRUNCATE)")
+        return file.with_name(f"{file.name}-wal").stat().st_size
+    except OSError:
+        return 0
+
+
+def limit_log(db: sqlite3.Connection, file: Path, max_bytes: int) -> None:
+    """Empties a log that is over `max_bytes`, unless a reader's view still needs it."""
+    if log_bytes(file) <= max_bytes:
+        return
+    wait_ms = value(db, "PRAGMA busy_timeout")
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
         db.execute(f"PRAGMA busy_timeout = {wait_ms}")
 
@@ -112,8 +130,8 @@ def explained(file: Path) -> Iterator[None]:
         elif isinstance(error, sqlite3.OperationalError):
             advice = "Check the disk's free space, and that this user may write in that folder."
         else:
-            advice = "Delete that file and add the data again."
-        raise UserError(f"cannot use {file}: {error}. {advice}") from None
+            advice = "Move that file away to start afresh. `.recover` in sqlite3 may save its samples."
+        raise StoreError(file, f"{error}. {advice}") from None
 
 
 def value(db: sqlite3.Connection, query: str, *parameters: object) -> int:

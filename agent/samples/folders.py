@@ -12,14 +12,14 @@ from agent.samples.batch import (
     Array,
     Batch,
     Skipped,
-    Unfit,
     batch_size,
     digest,
     group_of,
-    label_of,
     unlabelled,
 )
+from agent.samples.errors import Unfit
 from agent.samples.images import SUFFIXES, read_image
+from agent.samples.labels import label_of
 from agent.samples.sheet import Sheet
 from fleetlink.model_spec import TaskSpec
 
@@ -97,7 +97,7 @@ def _why_no_classes(folders: list[Path], loose_images: bool, spec: TaskSpec) -> 
 
 def _class_of(folder: Path, spec: TaskSpec) -> int | None:
     try:
-        return label_of(folder.name, spec)
+        return label_of(folder.name, spec.classes)
     except Unfit:
         return None
 
@@ -117,7 +117,7 @@ def _gtsrb_labels(folder: Path, spec: TaskSpec) -> dict[str, int]:
         sheet = Sheet(file, lambda name: name == "filename")
         if {"filename", "classid"} <= set(sheet.names):
             name, label = sheet.names.index("filename"), sheet.names.index("classid")
-            return {Path(cells[name]).stem: label_of(cells[label], spec) for _, cells in sheet.rows()}
+            return {Path(cells[name]).stem: label_of(cells[label], spec.classes) for _, cells in sheet.rows()}
     return {}
 
 

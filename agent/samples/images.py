@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from agent.samples.batch import Array, Unfit
+from agent.samples.batch import Array
+from agent.samples.errors import Unfit
 from fleetlink.model_spec import TaskSpec
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".ppm", ".pgm", ".pbm", ".pnm"}

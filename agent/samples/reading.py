@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.samples.batch import Array, Batch, Skipped, Unfit, printable
+from agent.samples.batch import Array, Batch, Skipped, printable
+from agent.samples.errors import Unfit
 from fleetlink.errors import UserError
 from fleetlink.model_spec import TaskSpec
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from agent.samples.batch import Unfit
+from agent.samples.errors import Unfit
 
 MAX_LINE_CHARS = 1 << 20  # about 50,000 values
 _PREVIEW_ROWS = 100

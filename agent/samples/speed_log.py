@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agent.samples.batch import Batch, Skipped, Unfit, unlabelled
+from agent.samples.batch import Batch, Skipped, unlabelled
+from agent.samples.errors import Unfit
 from agent.samples.sheet import Sheet
 from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, EverySecond, SpeedWindows
 from fleetlink.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S

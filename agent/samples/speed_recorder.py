@@ -1,38 +1,37 @@
-"""Stores the daemon's fixes as samples for every task whose source is `gnss_speed`."""
+"""Makes the daemon's fixes into samples for every task whose source is `gnss_speed`."""
 
-from agent.samples.backlog import Backlog
+from collections import deque
+
+from agent.samples.batch import Batch
 from agent.samples.speed import SpeedWindows
+from agent.samples.store import SampleStore
 from fleetlink.geo import Fix
-from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import ModelSpec
+
+MAX_WAITING = 36_000  # ten hours of driving, in about 20 MB
 
 
 class SpeedRecorder:
-    """Only `close` waits for the disk. A write a minute spares the SD card, and a power cut loses little."""
+    """Samples wait in memory. Only `flush` touches the disk, and another thread may call it."""
 
-    def __init__(self, unit: UnitFolder, interval_s: float = 60.0) -> None:
-        self._unit, self._interval_s = unit, interval_s
+    def __init__(self, model: ModelSpec) -> None:
         self._windows = SpeedWindows()
-        self._backlogs: dict[str, Backlog] = {}
-        self.follow(unit.model())
+        self._waiting: deque[Batch] = deque()
+        self.follow(model)
 
     def follow(self, model: ModelSpec) -> None:
         """Call it when the fleet's tasks change."""
-        tasks = {task: spec for task, spec in model.tasks.items() if spec.source == "gnss_speed"}
-        for task in self._backlogs.keys() - tasks.keys():
-            self._backlogs.pop(task).stop()
-        for task in tasks.keys() - self._backlogs.keys():
-            self._backlogs[task] = Backlog(self._unit, task, tasks[task], self._interval_s)
+        self._tasks = {task: spec for task, spec in model.tasks.items() if spec.source == "gnss_speed"}
 
     def observe(self, fix: Fix | None, now_s: float) -> None:
-        for sample in self._windows.feed(fix, now_s) if self._backlogs else ():
-            for backlog in self._backlogs.values():
-                backlog.put(sample)
+        samples = self._windows.feed(fix, now_s) if self._tasks else []
+        if len(self._waiting) < MAX_WAITING:
+            self._waiting.extend(samples)
 
-    @property
-    def problem(self) -> str | None:
-        return next((backlog.problem for backlog in self._backlogs.values() if backlog.problem), None)
-
-    def close(self) -> None:
-        for backlog in self._backlogs.values():
-            backlog.close()
+    def flush(self, store: SampleStore) -> None:
+        """If the store raises, the samples wait for the next call."""
+        if samples := self._waiting.copy():
+            for task, spec in self._tasks.items():
+                store.add(task, spec, samples)
+            for _ in samples:
+                self._waiting.popleft()

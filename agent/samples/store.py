@@ -2,28 +2,30 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
-import msgspec
+import numpy as np
+from msgspec.structs import replace as changed
 
 from agent.samples import database
 from agent.samples.batch import Batch, digest
-from agent.samples.database import explained, value
+from agent.samples.database import Split, explained, value
+from agent.samples.errors import StoreError
 from agent.samples.eviction import cap_bytes, check_test_share, make_room
+from agent.samples.form import Form, find_form, save_form, stored_forms, task_of
 from agent.samples.holdout import choose_holdout
+from agent.samples.inventory import Inventory, take_inventory
 from agent.samples.settings import SampleSettings
-from agent.samples.snapshot import Form, Snapshot
+from agent.samples.snapshot import Snapshot
 from fleetlink.errors import UserError
-from fleetlink.model_spec import TaskSpec
+from fleetlink.model_spec import ModelSpec, TaskSpec
 
-Split = Literal["train", "holdout", "test"]
 UNREADABLE = -1
 USUAL_LOG_BYTES = 8 << 20  # twice what SQLite keeps when no reader is in its way
-MAX_LOG_BYTES = 256 << 20  # a paused trainer's snapshot must not let the log fill the disk
 
 
 @dataclass
@@ -62,44 +64,81 @@ class SampleStore:
             return UNREADABLE
 
     def counts(self) -> dict[str, dict[Split, int]]:
-        """Only tasks that have samples appear, each with all three splits."""
+        """Of all that is stored, usable or not. A task that has samples appears with all three splits."""
         query = "SELECT task, split, sum(samples) FROM tally WHERE samples > 0 GROUP BY task, split"
         counts: dict[str, dict[Split, int]] = {}
         with self._reading() as db:
-            for task, split, samples in db.execute(query) if db else ():
-                counts.setdefault(task, dict.fromkeys(get_args(Split), 0))[split] = samples
+            for key, split, samples in db.execute(query) if db else ():
+                counts.setdefault(task_of(key), dict.fromkeys(get_args(Split), 0))[split] += samples
         return counts
 
-    def snapshot(self, task: str, split: Split) -> Snapshot:
+    def inventory(self, model: ModelSpec) -> Inventory:
+        with self._reading() as db:
+            return take_inventory(db, model) if db else Inventory()
+
+    def columns(
+        self, task: str, spec: TaskSpec, splits: Sequence[Split] = get_args(Split)
+    ) -> tuple[str, ...]:
+        """The names of the inputs, if a table gave them and those splits hold samples."""
+        with self._reading() as db:
+            if db is None:
+                return ()
+            key, form = find_form(db, task, Form.of(spec))
+            query = "SELECT sum(samples) FROM tally WHERE task = ? AND split = ?"
+            return form.columns if any(value(db, query, key, split) for split in splits) else ()
+
+    def log_bytes(self) -> int:
+        """The log grows for as long as a snapshot is open."""
+        return database.log_bytes(self._file)
+
+    def snapshot(self, task: str, spec: TaskSpec, *splits: Split) -> Snapshot:
+        """Leaves out samples of another shape, and of classes that `spec` lacks."""
         with explained(self._file):
-            return Snapshot(database.connect(self._file) if self._file.exists() else None, task, split)
+            return Snapshot(database.connect(self._file) if self._file.exists() else None, task, spec, splits)
 
     def add(
         self,
         task: str,
-        spec: TaskSpec,
+        spec: TaskSpec | Form,
         batches: Iterable[Batch],
         *,
         test: bool = False,
         replace: bool = False,
         settings: SampleSettings | None = None,
+        columns: Sequence[str] | None = None,
     ) -> Added:
-        """Stores all of `batches` or, if they raise, nothing. Without `settings` the last cap holds."""
-        added = Added()
+        """Stores all of `batches` or, if they raise, nothing. Without `settings` the last cap holds.
+
+        `columns` is read after the last batch, as their reader may be the one who fills it.
+        """
+        added, given = Added(), spec if isinstance(spec, Form) else Form.of(spec)
         with self._writing(settings) as db:
             if replace:
-                added.replaced = _forget(db, task, spec, test)
-            _declare(db, task, spec)
+                added.replaced = _forget(db, task, test)
+            key, form = find_form(db, task, given)
+            form = form.with_classes(given.classes)
+            labels = np.array(given.labels_in(form))
             last_old_id = value(db, "SELECT max(id) FROM samples")
             for batch in batches:
-                _insert(db, task, spec, batch, test, added)
+                _insert(
+                    db, key, form, batch._replace(y=labels[batch.y]) if form.classes else batch, test, added
+                )
                 if test:
                     check_test_share(db, cap_bytes(db))
                 added.evicted += make_room(db)
+            save_form(db, key, form if columns is None else changed(form, columns=tuple(columns)))
             if added.new or added.moved_to_test:
-                choose_holdout(db, task, last_old_id)
+                choose_holdout(db, key, last_old_id)
                 added.evicted += make_room(db)
         return added
+
+    def drop_unused(self, task: str, model: ModelSpec) -> int:
+        """Deletes the task's samples that `model` cannot use, and returns how many they were."""
+        with self._writing(None) as db:
+            unused = [
+                (each.key, each.label) for each in take_inventory(db, model).unused if each.task == task
+            ]
+            return max(0, db.executemany("DELETE FROM samples WHERE task = ? AND label = ?", unused).rowcount)
 
     def apply(self, settings: SampleSettings) -> None:
         """Sets the cap for every writer. It writes only if the cap has changed or the store is new."""
@@ -131,9 +170,7 @@ class SampleStore:
             database.create(self._file)
         with self._reading() as db:
             if db is None:
-                raise UserError(f"{self._file} was deleted while in use. Try again.")
-            if not database.limit_log(db, self._file, MAX_LOG_BYTES, wait=True):
-                raise UserError(f"a reader holds an old view of {self._file}. Try again after this training.")
+                raise StoreError(self._file, "it was deleted while in use. Try again.")
             try:
                 with db:
                     db.execute("BEGIN IMMEDIATE")
@@ -147,42 +184,26 @@ class SampleStore:
                         db.execute("UPDATE store SET revision = abs(random() >> 12) + 1")
             finally:
                 with suppress(sqlite3.Error):  # the transaction's outcome stands either way
-                    database.limit_log(db, self._file, USUAL_LOG_BYTES, wait=False)
+                    database.limit_log(db, self._file, USUAL_LOG_BYTES)
 
 
-def _forget(db: sqlite3.Connection, task: str, spec: TaskSpec, test: bool) -> int:
-    form = Form.stored(db, task)
-    if form and not form.fits(spec):
-        db.execute("DELETE FROM tasks WHERE task = ?", (task,))
-        return db.execute("DELETE FROM samples WHERE task = ?", (task,)).rowcount
-    return db.execute("DELETE FROM samples WHERE task = ? AND (split = 'test') = ?", (task, test)).rowcount
+def _forget(db: sqlite3.Connection, task: str, test: bool) -> int:
+    query = "DELETE FROM samples WHERE task = ? AND (split = 'test') = ?"
+    return sum(db.execute(query, (key, test)).rowcount for key in stored_forms(db, task))
 
 
-def _declare(db: sqlite3.Connection, task: str, spec: TaskSpec) -> None:
-    form = Form.stored(db, task)
-    if form and not form.fits(spec):
-        raise UserError(
-            f"the stored samples of {task} have another shape or other classes than the task has now. "
-            "Add the new ones with `add-data --replace`, which drops the old."
-        )
-    if form != Form.of(spec):
-        db.execute("REPLACE INTO tasks VALUES (?, ?)", (task, msgspec.json.encode(Form.of(spec))))
-
-
-def _insert(
-    db: sqlite3.Connection, task: str, spec: TaskSpec, batch: Batch, test: bool, added: Added
-) -> None:
+def _insert(db: sqlite3.Connection, key: str, form: Form, batch: Batch, test: bool, added: Added) -> None:
     def holds(split: Split, group: int) -> bool:
         query = "SELECT 1 FROM samples WHERE task = ? AND split = ? AND grp = ? LIMIT 1"
-        return bool(value(db, query, task, split, group))
+        return bool(value(db, query, key, split, group))
 
     for inputs, target, group in zip(batch.x, batch.y, batch.groups.tolist(), strict=True):
         x = inputs.tobytes()
-        label, y = (int(target), None) if spec.classes else (0, target.tobytes())
+        label, y = (int(target), None) if form.classes else (0, target.tobytes())
         # A picture has one class, but the same signal may well be followed by different values.
-        fingerprint = digest(x + y if y and spec.input == "signal" else x)
+        fingerprint = digest(x + y if y and not form.is_image else x)
         found = db.execute(
-            "SELECT id, split, label, y FROM samples WHERE fingerprint = ? AND task = ?", (fingerprint, task)
+            "SELECT id, split, label, y FROM samples WHERE fingerprint = ? AND task = ?", (fingerprint, key)
         ).fetchone()
         if found is None:
             held = holds("holdout", group)
@@ -190,7 +211,7 @@ def _insert(
             added.near_other_split += (held or holds("train", group)) if test else holds("test", group)
             db.execute(
                 "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                (task, "test" if test else "holdout" if held else "train", label, fingerprint, group, y, x),
+                (key, "test" if test else "holdout" if held else "train", label, fingerprint, group, y, x),
             )
         elif found[1] == "test" and not test:
             added.kept_for_test += 1

@@ -11,7 +11,9 @@ import numpy as np
 
 from agent.samples import speed_log
 from agent.samples.arrays import GROUP_NAMES
-from agent.samples.batch import Batch, Skipped, Unfit, batch_size, digest, group_of, label_of, unlabelled
+from agent.samples.batch import Batch, Skipped, batch_size, digest, group_of, unlabelled
+from agent.samples.errors import Unfit
+from agent.samples.labels import class_named, label_of
 from agent.samples.sheet import Sheet, is_missing
 from fleetlink.model_spec import TaskSpec
 
@@ -109,7 +111,8 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
     for line, cells in sheet.rows():
         values = [sheet.number(cells[column], line) for column in columns.inputs]
         if any(
-            is_missing(cells[column]) and cells[column] not in spec.classes for column in columns.targets
+            is_missing(cells[column]) and class_named(cells[column], spec.classes) is None
+            for column in columns.targets
         ) or any(map(math.isnan, values)):
             if not columns.targets:
                 raise Unfit(f"line {line} lacks a value")
@@ -140,7 +143,7 @@ def _target(sheet: Sheet, cells: list[str], line: int, spec: TaskSpec) -> list[f
     if not spec.classes:
         return [sheet.number(cell, line) for cell in cells]
     try:
-        return [label_of(_whole_number(sheet, cell, spec), spec) for cell in cells]
+        return [label_of(_whole_number(sheet, cell, spec), spec.classes) for cell in cells]
     except Unfit as error:
         raise Unfit(f"line {line}: {error}") from None
 

@@ -79,5 +79,5 @@ def _load(path: Path, network: Network, task: str) -> int:
 def _test_samples(unit: UnitFolder, model: ModelSpec, task: str, stack: ExitStack) -> Samples:
     samples = open_samples(unit, model, "test", stack)
     if task not in samples:
-        raise UserError(f"{task} has no test samples that fit it. Add some with `add-data --test --replace`.")
+        raise UserError(f"{task} has no test samples that fit it. Add some with `add-data --test`.")
     return samples[task]

@@ -29,6 +29,7 @@ class Trainer:
         self._settings = settings
         self._process: Process | None = None
         self._paused = False
+        self._why_ended: str | None = None
         self._turn = asyncio.Lock()
         self._idle_exit: asyncio.Task[None] | None = None
         self.device: str | None = None
@@ -64,8 +65,9 @@ class Trainer:
         self._paused = False
         self._signal(signal.SIGCONT)
 
-    async def close(self) -> None:
+    async def close(self, why: str | None = None) -> None:
         """Ends the child at once, which is safe because all its writes are atomic. `run` may follow."""
+        self._why_ended = why
         self._stay()
         await self._end()
 
@@ -81,7 +83,7 @@ class Trainer:
             [size] = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
             reply: tuple[TrainResult, str] = pickle.loads(await process.stdout.readexactly(size))
         except (ConnectionError, asyncio.IncompleteReadError):
-            return TrainResult(problem=_cause_of_death(await process.wait()))
+            return TrainResult(problem=self._why_ended or _cause_of_death(await process.wait()))
         result, self.device = reply
         return result
 
@@ -92,6 +94,7 @@ class Trainer:
         return exchange.done()
 
     async def _start(self) -> Process:
+        self._why_ended = None
         end_with_us, idle = ending_with_us(signal.SIGKILL), self._settings.priority == "idle"
 
         def before_exec() -> None:

@@ -1,4 +1,6 @@
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from agent.samples.batch import Batch, own_groups
 from fleetlink.model_spec import ModelSpec, TaskSpec
@@ -13,6 +15,14 @@ MODEL = ModelSpec(
 )
 
 
+def change_task(unit, task, **fields):
+    """As the daemon does when the fleet's model changes."""
+    model = unit.model()
+    model = replace(model, tasks=model.tasks | {task: replace(model.tasks[task], **fields)})
+    unit.model_file.write_bytes(msgspec.json.encode(model))
+    return model
+
+
 def signs(count, seed=0, label=None, per_group=None):
     """Noise whose first pixel tells its label."""
     rng = np.random.default_rng(seed)
@@ -24,7 +34,7 @@ def signs(count, seed=0, label=None, per_group=None):
 
 
 def stored(store, split, task="signs"):
-    with store.snapshot(task, split) as snapshot:
+    with store.snapshot(task, MODEL.tasks[task], split) as snapshot:
         return {sample.tobytes() for sample in snapshot.take(range(len(snapshot)))}
 
 

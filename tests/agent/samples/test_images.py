@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from agent.samples import read_inputs, read_labelled
-from agent.samples.batch import Unfit, label_of
+from agent.samples.errors import Unfit
 from agent.samples.images import read_image
 from fleetlink.errors import UserError
 from fleetlink.model_spec import TaskSpec
@@ -115,13 +115,6 @@ def test_training_and_test_folders_are_not_mixed(tmp_path):
     picture(tmp_path / "test" / "stop" / "a.png")
     with pytest.raises(UserError, match=r"no folder \(test, train\) is named after a class"):
         read_labelled(tmp_path, SIGNS)
-
-
-def test_where_class_names_are_numbers_a_number_is_never_a_position():
-    limits = TaskSpec(classes=("30", "50", "1"))
-    assert [label_of(name, limits) for name in ("030", "1")] == [0, 2]
-    with pytest.raises(Unfit):
-        label_of("2", limits)
 
 
 def test_gtsrb_tracks_are_groups_within_their_class(tmp_path):

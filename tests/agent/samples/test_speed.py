@@ -67,12 +67,12 @@ def test_groups_share_no_measurement():
 
 
 def test_the_recorder_stores_a_drive_in_one_write_once_the_model_asks_for_it(unit):
-    unit.model_file.write_bytes(msgspec.json.encode(msgspec.structs.replace(MODEL, tasks={"signs": SIGNS})))
-    recorder, store = SpeedRecorder(unit), SampleStore(unit.samples)
+    recorder = SpeedRecorder(msgspec.structs.replace(MODEL, tasks={"signs": SIGNS}))
+    store = SampleStore(unit.samples)
     for time_s in range(100):
         if time_s == 50:
             recorder.follow(MODEL)
         recorder.observe(Fix(0, 0, speeding_up(time_s)), time_s)
     assert store.counts() == {}
-    recorder.close()
+    recorder.flush(store)
     assert store.counts() == {"speed": {"train": 26, "holdout": 0, "test": 0}}

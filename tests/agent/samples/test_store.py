@@ -3,7 +3,6 @@ import subprocess
 import sys
 import tracemalloc
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -33,13 +32,13 @@ def in_another_process(unit, code):
 
 
 def test_reading_an_empty_store_creates_nothing(store, unit):
-    assert (store.revision(), store.counts(), len(store.snapshot("signs", "train"))) == (0, {}, 0)
+    assert (store.revision(), store.counts(), len(store.snapshot("signs", SIGNS, "train"))) == (0, {}, 0)
     assert not unit.samples.exists()
 
 
 def test_inputs_come_back_with_their_labels(store):
     store.add("signs", SIGNS, [signs(200)])
-    train = store.snapshot("signs", "train")
+    train = store.snapshot("signs", SIGNS, "train")
     rows = [5, 183, 5, 0]
     assert train.y.dtype == np.int64
     assert train.take(rows)[:, 0, 0, 0].tolist() == train.y[rows].tolist()
@@ -49,7 +48,7 @@ def test_inputs_come_back_with_their_labels(store):
 def test_a_regression_keeps_equal_signals_with_other_targets(store):
     x, y = np.ones((2, 2, 3), "f4"), np.array([[0, 0], [1.5, 0]], "f4")
     store.add("grip", GRIP, [Batch(x, y, np.arange(2))])
-    train = store.snapshot("grip", "train")
+    train = store.snapshot("grip", GRIP, "train")
     np.testing.assert_array_equal(train.y, y, strict=True)
     np.testing.assert_array_equal(train.take([0, 1]), x, strict=True)
 
@@ -86,7 +85,7 @@ def test_a_damaged_store_is_explained(store, unit):
     unit.samples.mkdir()
     (unit.samples / "samples.db").write_bytes(b"junk" * 2000)
     assert store.revision() == UNREADABLE
-    with pytest.raises(UserError, match=r"samples\.db: file is not a database\. Delete"):
+    with pytest.raises(UserError, match=r"samples\.db: file is not a database\. Move"):
         store.counts()
 
 
@@ -116,7 +115,7 @@ def test_the_holdout_is_stable_and_never_takes_what_was_trained_on(store):
 def test_a_full_holdout_still_takes_in_new_kinds_of_data(store):
     store.add("signs", SIGNS, [signs(8000, label=0)])
     store.add("signs", SIGNS, [signs(8000, seed=1, label=1)])
-    y = store.snapshot("signs", "holdout").y
+    y = store.snapshot("signs", SIGNS, "holdout").y
     assert len(y) == MAX_SAMPLES and 0.3 < y.mean() < 0.95
 
 
@@ -137,7 +136,7 @@ def test_a_corrected_label_replaces_the_old_one(store):
     wrong = signs(1, label=0)
     store.add("signs", SIGNS, [wrong])
     assert store.add("signs", SIGNS, [wrong._replace(y=np.array([2]))]).relabelled == 1
-    assert store.snapshot("signs", "train").y.tolist() == [2]
+    assert store.snapshot("signs", SIGNS, "train").y.tolist() == [2]
 
 
 def test_a_full_store_keeps_rare_classes_test_samples_and_the_newest(store, unit):
@@ -167,20 +166,20 @@ def test_test_samples_cannot_crowd_out_training(store):
 
 def test_a_snapshot_outlives_eviction_by_another_process(store, unit):
     store.add("signs", SIGNS, [signs(300, label=0)], settings=ONE_MB)
-    snapshot, before = store.snapshot("signs", "train"), stored(store, "train")
+    snapshot, before = store.snapshot("signs", SIGNS, "train"), stored(store, "train")
     assert in_another_process(unit, "store.add('signs', SIGNS, [signs(3000, 1, label=0)])").wait() == 0
     assert not before & stored(store, "train")
     assert as_set(snapshot.take(range(len(snapshot)))) == before
 
 
-def test_a_forgotten_snapshot_cannot_let_the_log_fill_the_disk(store, monkeypatch):
-    monkeypatch.setattr(store_module, "MAX_LOG_BYTES", 500_000)
+def test_an_open_snapshot_holds_up_no_writer_and_the_log_shrinks_after_it(store, monkeypatch):
+    monkeypatch.setattr(store_module, "USUAL_LOG_BYTES", 100_000)
     store.add("signs", SIGNS, [signs(10)])
-    with store.snapshot("signs", "train"):
-        store.add("signs", SIGNS, [signs(1000, 1)])
-        with pytest.raises(UserError, match="old view"):
-            store.add("signs", SIGNS, [signs(10, 2)])
-    assert store.add("signs", SIGNS, [signs(10, 2)]).new == 10
+    with store.snapshot("signs", SIGNS, "train"):
+        assert [store.add("signs", SIGNS, [signs(500, seed)]).new for seed in (1, 2)] == [500, 500]
+        assert store.log_bytes() > 100_000
+    store.add("signs", SIGNS, [signs(10, 3)])
+    assert store.log_bytes() == 0
 
 
 def test_processes_that_start_a_store_together_lose_nothing(store, unit):
@@ -213,27 +212,14 @@ def test_a_disk_that_fills_up_is_explained_and_loses_nothing(store, unit):
 def test_a_snapshot_does_not_hold_the_inputs(store):
     store.add("signs", SIGNS, [signs(5000)])
     tracemalloc.start()
-    snapshot = store.snapshot("signs", "train")
+    snapshot = store.snapshot("signs", SIGNS, "train")
     snapshot.take(range(32))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5000 * 768 / 5
 
 
-def test_a_task_may_gain_classes_but_not_reorder_them(store):
-    more = msgspec.structs.replace(SIGNS, classes=(*SIGNS.classes, "bus"))
-    turned = msgspec.structs.replace(more, classes=more.classes[::-1])
-    store.add("signs", SIGNS, [signs(5)])
-    store.add("signs", more, [signs(5, 1, label=3)])
-    assert not store.snapshot("signs", "train").fits(turned)
-    with pytest.raises(UserError, match="--replace"):
-        store.add("signs", turned, [signs(5, 2)])
-    assert store.add("signs", turned, [signs(5, 2)], replace=True).replaced == 10
-
-
 def test_the_daemon_and_the_writer_load_nothing_heavy():
-    code = (
-        "import sys, agent.samples.store, agent.samples.writer, agent.samples.speed_recorder\n"
-        "sys.exit(any(name in sys.modules for name in ('PIL', 'torch', 'onnxruntime')))"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    heavy = {"PIL", "torch", "onnxruntime", "charset_normalizer", "clevercsv", "chardet"}
+    code = f"import sys, agent.daemon, agent.samples.writer; print(*{heavy} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

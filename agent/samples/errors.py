@@ -1,0 +1,13 @@
+from fleetlink.errors import UserError
+
+
+class Unfit(ValueError):
+    """Values that a task cannot use. Whoever knows where they came from adds that."""
+
+
+class StoreError(UserError):
+    """`cause` has no path in it, so it may leave the car in a status."""
+
+    def __init__(self, file: object, cause: str) -> None:
+        super().__init__(f"cannot use {file}: {cause}")
+        self.cause = cause
