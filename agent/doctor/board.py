@@ -33,13 +33,13 @@ def fix(exam: Examination) -> Finding:
             f"Set position.source in {exam.unit.settings_file}, for example to gpsd://127.0.0.1:2947.",
         )
     if exam.status:  # a serial port has room for one reader
-        said = (each.partition(source.name) for each in exam.status["waiting_for"])
+        said = (each.partition(f"{source.name}: ") for each in exam.status["waiting_for"])
         problem = next((name + why for _, name, why in said if name), f"{source.name}: the agent has no fix")
     else:
         if found := asyncio.run(_first_fix(source)):
             return ok(f"{found.lat:.5f}, {found.lon:.5f}")
         problem = str(source.problem)
-    return failed(problem, f"Check the cable, and try `vehicle-agent track {source.name}`. {_NEEDS_SKY}")
+    return failed(problem, f"Check the cable, and try `vehicle-agent track {settings.source}`. {_NEEDS_SKY}")
 
 
 async def _first_fix(source: PositionSource) -> Fix | None:

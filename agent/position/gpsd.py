@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from agent.position.source import Compass, NoFix, PositionSource, Reports, checked_fix
+from agent.position.source import Compass, NoFix, PositionSource, Repeats, Reports, checked_fix
 from fleetlink.geo import Fix
 
 GPSD_PORT = 2947
@@ -35,11 +35,11 @@ class Gpsd(PositionSource):
         super().__init__(name, stale_after_s)
         self._address = host, port
         self._compass = Compass()
+        self._repeats = Repeats()
 
     async def _reports(self) -> Reports:
         reader, writer = await asyncio.open_connection(*self._address)
         followed: str | None = None  # gpsd may have several receivers; they must not take turns
-        last: Fix | None = None
         try:
             writer.write(_WATCH)
             while not reader.at_eof():
@@ -55,8 +55,7 @@ class Gpsd(PositionSource):
                 followed = report.device if fix else None
                 if fix is None:
                     yield NoFix("the receiver has no fix")
-                elif fix != last or fix.time_s is None:
+                elif self._repeats.is_new(fix):
                     yield self._compass.steady(fix)
-                last = fix
         finally:
             writer.close()

@@ -1,8 +1,10 @@
 """GPX tracks. Most have no speed or heading, so those come from the step since the point before."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import timezone
+from itertools import groupby
 from pathlib import Path
 
 import gpxpy
@@ -22,12 +24,12 @@ def read_gpx(path: Path, fill_s: float | None = None) -> Iterator[Fix]:
     if path.stat().st_size > MAX_GPX_BYTES:
         raise UserError(f"{path} is larger than {MAX_GPX_BYTES >> 20} MiB. Split the track.")
     try:
-        gpx = gpxpy.parse(path.read_text(encoding="utf-8-sig", errors="replace").lstrip())
+        gpx = gpxpy.parse(_closed(path.read_text(encoding="utf-8-sig", errors="replace").lstrip()))
     except (gpxpy.gpx.GPXException, ValueError) as error:
         raise UserError(f"{path} is not valid GPX: {error}") from None
     for segment in (segment for track in gpx.tracks for segment in track.segments):
         before: Fix | None = None
-        for fix in filter(None, map(_fix, segment.points)):
+        for fix in _within_seconds(filter(None, map(_fix, segment.points))):
             if before and (step_s := _step_s(before, fix)):
                 fix = _with_motion(before, fix, step_s)
                 if fill_s:
@@ -36,10 +38,45 @@ def read_gpx(path: Path, fill_s: float | None = None) -> Iterator[Fix]:
             before = fix
 
 
+def _closed(text: str) -> str:
+    """A logger that loses its power leaves the track open, after half a point or NULs."""
+    text = text.replace("\0", "")
+    points, end, rest = text.rpartition("</trkpt>")
+    return f"{points}{end}</trkseg></trk></gpx>" if end and "</gpx>" not in rest else text
+
+
 def _fix(point: gpxpy.gpx.GPXTrackPoint) -> Fix | None:
     when = point.time
     time_s = when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp() if when else None
-    return checked_fix(point.latitude, point.longitude, point.speed, point.course, time_s)
+    speed_mps = _extension(point, "speed") if point.speed is None else point.speed
+    heading_deg = _extension(point, "course", "bearing", "heading") if point.course is None else point.course
+    return checked_fix(point.latitude, point.longitude, speed_mps, heading_deg, time_s)
+
+
+def _extension(point: gpxpy.gpx.GPXTrackPoint, *names: str) -> float | None:
+    """GPX 1.1 has no speed or course, so each maker keeps them in a namespace of its own."""
+    for element in (inner for extension in point.extensions for inner in extension.iter()):
+        if str(element.tag).rpartition("}")[2].lower() in names:
+            with suppress(ValueError):
+                return float(element.text or "")
+    return None
+
+
+def _within_seconds(fixes: Iterable[Fix]) -> Iterator[Fix]:
+    """Spreads the points that share a whole second over it. Exact repeats are dropped."""
+    distinct = (fix for fix, _ in groupby(fixes))
+    seconds = [list(same) for _, same in groupby(distinct, key=lambda fix: fix.time_s)]
+    counts = {same[0].time_s: len(same) for same in seconds}
+    for same in seconds:
+        time_s = same[0].time_s
+        if time_s is None or time_s % 1:
+            yield from same
+            continue
+        before, after = counts.get(time_s - 1), counts.get(time_s + 1)
+        # A recording starts and ends within a second, so there the neighbour gives the rate.
+        rate = len(same) if before and after else max(len(same), before or after or 0)
+        first = rate - len(same) if after and not before else 0
+        yield from (fix._replace(time_s=time_s + place / rate) for place, fix in enumerate(same, first))
 
 
 def _step_s(before: Fix, fix: Fix) -> float | None:

@@ -82,8 +82,8 @@ class Replay(PositionSource):
                     await asyncio.sleep(due_s - clock())
                     yield fix
                     before = fix
-        except UserError as error:  # the file was changed under us
-            raise OSError(str(error)) from None
+        except UserError:  # its text may quote a place, from the file's name or content
+            raise OSError("the recording is gone or damaged") from None
 
 
 def _pause_s(before: Fix, fix: Fix) -> float:

@@ -5,7 +5,7 @@ import itertools
 import termios
 from pathlib import Path
 
-from agent.position.source import Compass, NoFix, PositionSource, Reports
+from agent.position.source import Compass, NoFix, PositionSource, Repeats, Reports
 
 BAUD_RATES = (9600, 4800, 38400, 115200, 57600, 19200, 230400, 460800)  # the commonest first
 STABLE_NAMES = Path("/dev/serial/by-id")
@@ -19,6 +19,7 @@ class SerialReceiver(PositionSource):
         self._rates = itertools.cycle([baud] if baud else BAUD_RATES)
         self._baud = next(self._rates)
         self._compass = Compass()
+        self._repeats = Repeats()
 
     async def _reports(self) -> Reports:
         import serial
@@ -45,7 +46,10 @@ class SerialReceiver(PositionSource):
                         self.is_searching = False
                         if not understood:
                             understood, self._stable_name = True, _stable_name(device)
-                        yield self._compass.steady(fix) if fix else NoFix("the receiver has no fix")
+                        if fix is None:
+                            yield NoFix("the receiver has no fix")
+                        elif self._repeats.is_new(fix):
+                            yield self._compass.steady(fix)
             except serial.SerialException:
                 self.is_searching = False
                 raise OSError("the receiver was unplugged, or another program reads it") from None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -27,6 +28,7 @@ class PositionSource(ABC):
 
     def __init__(self, name: str, stale_after_s: float) -> None:
         self.name = name
+        """It starts `problem`, which reaches the EPC, so neither may hold a place."""
         self.stale_after_s = stale_after_s
         self.problem: str | None = f"{name}: no position yet"
         """Why there is no position, in plain words. None while there is one."""
@@ -49,7 +51,7 @@ class PositionSource(ABC):
             await asyncio.sleep(min(REOPEN_AFTER_S, self.stale_after_s))
 
     async def _until_closed(self) -> Reports:
-        cause = f"no position report for {self.stale_after_s:g} s"
+        cause = f"no new position for {self.stale_after_s:g} s"
         try:
             async with aclosing(self._reports()) as reports:
                 while (report := await _next_within(reports, self.stale_after_s)) is not None:
@@ -85,6 +87,19 @@ class Compass:
         if fix.speed_mps is not None:
             self._heading_deg = fix.heading_deg
         return fix
+
+
+class Repeats:
+    """A frozen receiver repeats its last fix, time included, also after the source has been reopened."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Fix] = deque(maxlen=8)  # gpsd reports a cycle again as each sentence adds to it
+
+    def is_new(self, fix: Fix) -> bool:
+        if fix.time_s is not None and fix in self._recent:
+            return False
+        self._recent.append(fix)
+        return True
 
 
 def checked_fix(

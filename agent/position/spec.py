@@ -46,9 +46,9 @@ def open_source(text: str, stale_after_s: float = STALE_AFTER_S) -> PositionSour
             case "" | "off" | "none" if not rest:
                 return Fixed("position.source", stale_after_s, NoFix("none is set"))
             case "fixed":
-                return Fixed(text, stale_after_s, _fixed_point(rest))
+                return Fixed("fixed", stale_after_s, _fixed_point(rest))
             case "replay" if rest:
-                return Replay(text, stale_after_s, Path(rest).expanduser().absolute())
+                return Replay("replay", stale_after_s, Path(rest).expanduser().absolute())
             case "gpsd":
                 return Gpsd(text, stale_after_s, *_address(rest))
             case "serial" if rest:

@@ -61,6 +61,13 @@ def test_a_gpsd_that_falls_silent_goes_stale_and_is_reopened(server):
     assert heard == [Fix(1, 2), None, Fix(5, 2)]
 
 
+def test_a_frozen_fix_stays_stale_after_reopening(server):
+    frozen = [tpv(time="1970-01-01T00:00:07Z")] * 3
+    gpsd = fake_gpsd(server, frozen, frozen, [tpv(time="1970-01-01T00:00:08Z")])
+    heard = listen(source_of(server, 0.5), lambda heard: Fix(1, 2, time_s=8) in heard, gpsd)
+    assert heard == [Fix(1, 2, time_s=7), None, Fix(1, 2, time_s=8)]
+
+
 def test_a_gpsd_that_starts_late_is_waited_for():
     with socket.socket() as late:
         late.bind(("127.0.0.1", 0))

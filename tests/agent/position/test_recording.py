@@ -40,6 +40,40 @@ def test_a_jump_a_break_or_a_new_segment_is_not_a_speed(tmp_path):
     assert [fix.speed_mps for fix in read_track(saved(tmp_path, track), fill_s=1)] == [None] * 4
 
 
+@pytest.mark.parametrize("start", [0, 3, 4])
+def test_gpx_points_that_share_a_whole_second_are_spread_over_it(tmp_path, start):
+    points = [(n * 2 / 111_195, 0, f"00:0{n // 5}") for n in range(start, 17)]
+    speeds = [fix.speed_mps for fix in read_track(saved(tmp_path, gpx(points)))]
+    assert speeds[1:] == pytest.approx([10] * (len(points) - 1), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "inside",
+    ["<speed>7.5</speed><course>45</course>", '<a xmlns="urn:x"><Speed>7.5</Speed><bearing>45</bearing></a>'],
+)
+def test_the_speed_and_course_in_gpx_extensions_count(tmp_path, inside):
+    track = gpx([(0, 0, "00:00"), (0.0001, 0, "00:01")])
+    track = track.replace("</trkpt>", f"<extensions>{inside}</extensions></trkpt>")
+    assert [fix[2:4] for fix in read_track(saved(tmp_path, track))] == [(7.5, 45)] * 2
+
+
+@pytest.mark.parametrize("padding", ["", "\0" * 99])
+def test_a_gpx_file_that_was_cut_off_anywhere_gives_its_whole_points(tmp_path, padding):
+    track = gpx([(0, 0, "00:00"), (0.0001, 0, "00:01"), (0.0002, 0, "00:02")])
+    for end in range(track.index("</trkpt>") + 8, len(track) + 1):
+        fixes = list(read_track(saved(tmp_path, track[:end] + padding)))
+        assert len(fixes) == track[:end].count("</trkpt>")
+
+
+def test_no_problem_holds_a_place(tmp_path):
+    assert "44" not in open_source("fixed:44.49,11.34").problem
+    (path := tmp_path / "44.49.gpx").write_text(gpx([(44.49, 11.34, "00:00")]))
+    source = open_source(f"replay:{path}")
+    assert "44" not in source.problem
+    path.write_text(gpx([("44,49", 11.34, "00:00")]))
+    assert listen(source, len) == [None] and "44" not in source.problem
+
+
 def test_a_real_gpx_drive():
     fixes = list(read_track(needs.data("gnss/gpx/around-visnjan-with-car.gpx")))
     assert len(fixes) == 104
@@ -76,7 +110,7 @@ def test_a_replay_whose_file_has_gone_says_so(tmp_path):
     source = open_source(f"replay:{path}")
     path.unlink()
     assert listen(source, len) == [None]
-    assert "No such file" in source.problem
+    assert source.problem == "replay: the recording is gone or damaged"
 
 
 @pytest.mark.parametrize(
