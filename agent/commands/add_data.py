@@ -3,6 +3,8 @@ from pathlib import Path
 import click
 
 from agent.home import home_option
+from agent.samples.options import hint_options
+from agent.samples.request import Hints, Request
 from fleetlink.io.unit_folder import UnitFolder
 
 
@@ -11,19 +13,25 @@ from fleetlink.io.unit_folder import UnitFolder
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--test", is_flag=True, help="Keep them for `evaluate`, never to train or to choose a model.")
 @click.option(
-    "--replace", is_flag=True, help="Drop the task's other samples (with --test, its test samples)."
+    "--replace",
+    is_flag=True,
+    help="First drop the task's training and held-out samples, or with --test its test samples.",
 )
+@hint_options
 @home_option
-def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit: UnitFolder) -> None:
+def command(
+    task: str, paths: tuple[Path, ...], test: bool, replace: bool, hints: Hints, unit: UnitFolder
+) -> None:
     """Add samples for a task. A running agent picks them up.
 
     PATH is an .npz file with x and y, a folder with a folder of images per class, GTSRB as it is
-    published, an idx file of images, or CSV for signals.
+    published, an idx file of images, or CSV for signals. A COLUMN is a name, or a number from 1.
     """
     from contextlib import closing
     from itertools import chain
 
-    from agent.samples.batch import Skipped, find_task
+    from agent.samples.batch import find_task, printable
+    from agent.samples.database import SPLITS
     from agent.samples.inbox import empty_inbox
     from agent.samples.reading import read_batches
     from agent.samples.store import SampleStore
@@ -31,15 +39,21 @@ def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit:
 
     model, settings = unit.model(), load_settings(unit).samples
     task = find_task(model, task)
-    spec, skipped = model.tasks[task], Skipped()
-    batches = chain.from_iterable(read_batches(path, spec, skipped) for path in paths)
-    first = next(batches)  # most wrong files fail here, before a store is made for them
-    empty_inbox(unit.samples)
+    spec = model.tasks[task]
+    empty_inbox(unit.samples)  # what came earlier is stored earlier, and so is replaced too
     with closing(SampleStore(unit.samples)) as store:
-        added = store.add(task, spec, chain([first], batches), test=test, replace=replace, settings=settings)
+        staying = [split for split in SPLITS if not replace or (split == "test") != test]
+        request = Request(hints=hints, input_names=list(store.columns(task, spec, staying)))
+        batches = chain.from_iterable(read_batches(path, spec, request) for path in paths)
+        batches = chain([next(batches)], batches)  # most wrong files fail here, before a store is made
+        added = store.add(
+            task, spec, batches, test=test, replace=replace, settings=settings, columns=request.input_names
+        )
         inventory = store.inventory(model)
 
     click.echo(f"Added {added.new:,} {'test ' * test}sample{'s' * (added.new != 1)} to {task}.")
+    for taken, file in request.taken.items():
+        click.echo(printable(f"Columns of {file}: {taken}."))
     for count, what in [
         (added.replaced, f"Dropped the {{}} earlier {'test' if test else 'training and held-out'} samples."),
         (added.known, "Skipped {} already stored."),
@@ -51,12 +65,12 @@ def command(task: str, paths: tuple[Path, ...], test: bool, replace: bool, unit:
     ]:
         if count:
             click.echo(what.format(f"{count:,}"))
-    for line in skipped.lines():
+    for line in request.skipped.lines():
         click.echo(f"Skipped {line}.")
     for line in inventory.details(task):
         click.echo(f"Note: {line}.")
     counts = inventory.usable.get(task, {})
-    train, holdout, kept = (counts.get(split, 0) for split in ("train", "holdout", "test"))
+    train, holdout, kept = (counts.get(split, 0) for split in SPLITS)
     click.echo(
         f"{task} now has {train:,} to train on, {holdout:,} held out to judge models, {kept:,} to test."
     )

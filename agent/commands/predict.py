@@ -1,3 +1,4 @@
+from contextlib import closing, suppress
 from pathlib import Path
 
 import click
@@ -5,6 +6,9 @@ import msgspec
 
 from agent.home import home_option
 from agent.samples.batch import Array, find_task, printable
+from agent.samples.options import hint_options
+from agent.samples.request import Hints
+from agent.samples.store import SampleStore
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
@@ -15,9 +19,10 @@ _BATCH = 32  # bounds the memory that a large encoder takes
 @click.command()
 @click.argument("task")
 @click.argument("file", type=click.Path(path_type=Path))
+@hint_options
 @json_option
 @home_option
-def command(task: str, file: Path, as_json: bool, unit: UnitFolder) -> None:
+def command(task: str, file: Path, hints: Hints, as_json: bool, unit: UnitFolder) -> None:
     """Run the served model on FILE, and print a line per sample.
 
     FILE is an image, a folder of images, or anything else that add-data takes. It needs no labels.
@@ -31,7 +36,11 @@ def command(task: str, file: Path, as_json: bool, unit: UnitFolder) -> None:
         served = predictor.model
     if served.shape != model.tasks[task].shape:
         raise UserError(f"{task} has changed, and its new model is not served yet. Start the agent.")
-    for batch in read_inputs(file, model.tasks[task]):
+    columns: tuple[str, ...] = ()
+    # A user who may not read the samples can still predict.
+    with suppress(UserError, OSError), closing(SampleStore(unit.samples)) as store:
+        columns = store.columns(task, model.tasks[task])
+    for batch in read_inputs(file, model.tasks[task], hints, columns):
         for start in range(0, len(batch), _BATCH):
             for output in served.predict(batch[start : start + _BATCH]):
                 fields, text = _label(output, served.classes) if served.classes else _value(output)

@@ -38,6 +38,8 @@ MAX_ITEM_BYTES = 1024  # a name of 256 letters
 X_NAMES = ("x", "images", "inputs", "data")
 Y_NAMES = ("y", "labels", "label", "targets", "target")
 GROUP_NAMES = ("track", "group", "groups", "drive", "trip", "segment")
+CLASSES_NAME = "y_classes"
+MAX_CLASSES = 100_000
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -87,7 +89,8 @@ def read_npz(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
             raise Unfit(
                 f"it has no array named {'y' if x else 'x'}, only {found}. Use np.savez(FILE, x=x, y=y)"
             )
-        yield from _batches(x, y, groups, spec)
+        classes = rows((CLASSES_NAME,)) if labelled and spec.classes else None
+        yield from _batches(x, y, groups, spec, _names(classes) if classes else None)
 
 
 def read_npy(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
@@ -107,7 +110,21 @@ def read_idx(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
         yield from _batches(x, _idx_rows(labels.name, labels, streams) if labels else None, None, spec)
 
 
-def _batches(x: Rows, y: Rows | None, groups: Rows | None, spec: TaskSpec) -> Iterator[Batch]:
+def _names(classes: Rows) -> Array:
+    if len(classes.shape) != 1 or classes.shape[0] > MAX_CLASSES:
+        raise Unfit(f"{classes.name} must be a list of at most {MAX_CLASSES:,} names")
+    return classes.read(classes.shape[0])
+
+
+def _named(y: Array, classes: Array) -> Array:
+    if y.dtype.kind not in "iu" or y.min() < 0 or y.max() >= len(classes):
+        raise Unfit(f"y must hold places in {CLASSES_NAME}, from 0 to {len(classes) - 1}")
+    return np.asarray(classes[y])
+
+
+def _batches(
+    x: Rows, y: Rows | None, groups: Rows | None, spec: TaskSpec, classes: Array | None = None
+) -> Iterator[Batch]:
     if y is None and x.shape == spec.shape:  # one sample, saved without a batch axis
         x.shape = (1, *x.shape)
     check_shape(x.shape, spec)
@@ -128,7 +145,8 @@ def _batches(x: Rows, y: Rows | None, groups: Rows | None, spec: TaskSpec) -> It
             continue
         names = groups.read(count).ravel().tolist() if groups else None
         numbers = np.array([group_of(name) for name in names], np.int64) if names else own_groups(inputs)
-        yield Batch(inputs, fit_targets(y.read(count), spec), numbers)
+        targets = y.read(count) if classes is None else _named(y.read(count), classes)
+        yield Batch(inputs, fit_targets(targets, spec), numbers)
     for rows in arrays:
         rows.finish()
 

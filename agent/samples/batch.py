@@ -15,6 +15,7 @@ from fleetlink.model_spec import ModelSpec, TaskSpec
 
 Array = NDArray[Any]
 BATCH_BYTES = 1 << 20  # large enough to hide Python's overhead, small enough for any unit
+CUT_OFF = "cut off, as by a power loss"
 
 
 class Batch(NamedTuple):

@@ -14,6 +14,7 @@ from agent.samples.settings import SampleSettings
 
 FILE_NAME = "samples.db"
 Split = Literal["train", "holdout", "test"]
+SPLITS: tuple[Split, ...] = ("train", "holdout", "test")
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;

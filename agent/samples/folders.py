@@ -20,6 +20,7 @@ from agent.samples.batch import (
 from agent.samples.errors import Unfit
 from agent.samples.images import SUFFIXES, read_image
 from agent.samples.labels import label_of
+from agent.samples.request import Request
 from agent.samples.sheet import Sheet
 from fleetlink.model_spec import TaskSpec
 
@@ -33,18 +34,19 @@ class Found(NamedTuple):
     group: int | None = None
 
 
-def read_images(path: Path, spec: TaskSpec, skipped: Skipped, labelled: bool) -> Iterator[Batch]:
+def read_images(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     if spec.input != "image":
         raise Unfit("this task takes signals, not images. Give an npz or CSV file")
-    if not labelled:
-        return _inputs(_images_under(path, skipped) if path.is_dir() else [path], spec)
+    skipped, bits = request.skipped, request.hints.bits
+    if not request.labelled:
+        return _inputs(_images_under(path, skipped) if path.is_dir() else [path], spec, bits)
     if not spec.classes:
         raise Unfit("this task needs values for each image, which folders do not give. Use an npz file")
     if path.is_dir():
-        return _batches(_find(path, spec, skipped), spec, skipped)
+        return _batches(_find(path, spec, skipped), spec, skipped, bits)
     if (label := _class_of(path.absolute().parent, spec)) is None:
         raise Unfit("an image alone has no label. Put it in a folder that is named after its class")
-    return _batches([_in_class(path, path.parent, label)], spec, skipped)
+    return _batches([_in_class(path, path.parent, label)], spec, skipped, bits)
 
 
 def track_of(file_stem: str, label: int) -> int | None:
@@ -117,7 +119,8 @@ def _gtsrb_labels(folder: Path, spec: TaskSpec) -> dict[str, int]:
         sheet = Sheet(file, lambda name: name == "filename")
         if {"filename", "classid"} <= set(sheet.names):
             name, label = sheet.names.index("filename"), sheet.names.index("classid")
-            return {Path(cells[name]).stem: label_of(cells[label], spec.classes) for _, cells in sheet.rows()}
+            rows = [cells for _, cells in sheet.rows() if cells]
+            return {Path(cells[name]).stem: label_of(cells[label], spec.classes) for cells in rows}
     return {}
 
 
@@ -151,11 +154,11 @@ def files_under(top: Path) -> Iterator[Path]:
         yield from files
 
 
-def _batches(found: Iterable[Found], spec: TaskSpec, skipped: Skipped) -> Iterator[Batch]:
+def _batches(found: Iterable[Found], spec: TaskSpec, skipped: Skipped, bits: int | None) -> Iterator[Batch]:
     def decoded() -> Iterator[tuple[Array, int, int]]:
         for file, label, group in found:
             try:
-                x = read_image(file, spec)
+                x = read_image(file, spec, bits)
             except Unfit as error:
                 skipped.note(str(error), file)
             else:
@@ -167,10 +170,10 @@ def _batches(found: Iterable[Found], spec: TaskSpec, skipped: Skipped) -> Iterat
         yield Batch(np.stack(x), np.array(y, np.int64), np.array(groups, np.int64))
 
 
-def _inputs(files: Iterable[Path], spec: TaskSpec) -> Iterator[Batch]:
+def _inputs(files: Iterable[Path], spec: TaskSpec, bits: int | None) -> Iterator[Batch]:
     """A bad image is an error here, since leaving it out would shift every later answer."""
     for file in files:
         try:
-            yield unlabelled(np.stack([read_image(file, spec)]))
+            yield unlabelled(np.stack([read_image(file, spec, bits)]))
         except Unfit as error:
             raise Unfit(f"{file.name} is {error}") from None

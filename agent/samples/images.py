@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from agent.samples.batch import Array
+from agent.samples.deep_images import to_8_bits
 from agent.samples.errors import Unfit
 from fleetlink.model_spec import TaskSpec
 
@@ -25,7 +26,7 @@ _UPRIGHT: dict[object, Image.Transpose] = {
 }
 
 
-def read_image(path: Path, spec: TaskSpec) -> Array:
+def read_image(path: Path, spec: TaskSpec, bits: int | None = None) -> Array:
     """The whole picture, upright, stretched to the task's shape."""
     height, width = spec.shape[:2]
     too_large = Unfit(f"too large an image, over {MAX_PIXELS // 10**6} megapixels")
@@ -36,7 +37,7 @@ def read_image(path: Path, spec: TaskSpec) -> Array:
                 stored.draft(None, (4 * max(width, height),) * 2)
                 if stored.width * stored.height > MAX_PIXELS:
                     raise too_large
-                image = _opaque_8_bit(stored).convert("RGB" if len(spec.shape) == 3 else "L")
+                image = _opaque(to_8_bits(stored, path, bits)).convert("RGB" if len(spec.shape) == 3 else "L")
                 turn = _UPRIGHT.get(stored.getexif().get(ExifTags.Base.Orientation))
     except Unfit:
         raise
@@ -50,11 +51,9 @@ def read_image(path: Path, spec: TaskSpec) -> Array:
     return np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR))
 
 
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
+def _opaque(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise Unfit("in floating point, whose range is unknown")
-    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16-bit grey at 255
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("RGBA", "LA") or "transparency" in image.info:
         return Image.alpha_composite(Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA"))
     return image

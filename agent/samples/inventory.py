@@ -2,9 +2,9 @@
 
 import sqlite3
 from dataclasses import dataclass, field
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from agent.samples.database import Split
+from agent.samples.database import SPLITS, Split
 from agent.samples.form import Form, stored_forms, task_of
 from fleetlink.model_spec import ModelSpec
 
@@ -62,7 +62,7 @@ def take_inventory(db: sqlite3.Connection, model: ModelSpec) -> Inventory:
         elif labels[key][label] is None:
             inventory.unused.append(Unused(task, "class", repr(form.classes[label]), samples, key, label))
         else:
-            inventory.usable.setdefault(task, dict.fromkeys(get_args(Split), 0))[split] += samples
+            inventory.usable.setdefault(task, dict.fromkeys(SPLITS, 0))[split] += samples
     return inventory
 
 

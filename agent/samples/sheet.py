@@ -1,28 +1,23 @@
 """A CSV file as people save it: finds the separator, the header and the decimal mark, then streams rows."""
 
 import csv
-import json
 import math
-import re
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from agent.samples.errors import Unfit
+import clevercsv
 
-MAX_LINE_CHARS = 1 << 20  # about 50,000 values
+from agent.samples.cells import column_name, decimal_mark, is_missing, marks, to_number
+from agent.samples.cut_off import is_cut_off
+from agent.samples.errors import Unfit
+from agent.samples.lines import MAX_LINE_CHARS, TORN, find_encoding, read_lines
+
 _PREVIEW_ROWS = 100
-_SEPARATORS = "\t;|, "  # a tie goes to the earlier one, since commas and spaces also occur inside values
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
-_NUMBER = {
-    mark: re.compile(
-        rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands} '\u2019][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    )
-    for mark, thousands in (".,", ",.")
-}
+_SNIFFED_CHARS = 1 << 15
+_FLOAT32_MAX = 3.4e38
 
 Row = tuple[int, list[str]]
 """A line number and that line's cells."""
@@ -32,99 +27,120 @@ class Sheet:
     """`is_key` knows the names of some columns, to tell a header of numbered columns from data."""
 
     def __init__(self, path: Path, is_key: Callable[[str], object]) -> None:
-        self._path = path
-        lines = _first(self._lines())
-        self._separator = max(_SEPARATORS, key=lambda separator: _regularity(lines, separator))
-        preview = list(_split(lines, self._separator))
+        self._path, self._encoding = path, find_encoding(path)
+        lines = _first(read_lines(path, self._encoding))
+        self._separator, self._quote = _dialect(lines)
+        preview = [row for row in self._split(lines) if row[1] != [TORN]]
         header_line, self._header = _find_header(preview, is_key)
-        self._first_line = header_line + 1
-        data = [cells for line, cells in preview if line >= self._first_line]
-        lengths = Counter(map(len, data)).most_common(1)
+        self._header = self._header or self._commented_header(lines, preview, header_line)
+        preview = [row for row in preview if row[0] > header_line]
+        self._units = preview.pop(0)[1] if self._header and _starts_with_units(preview) else []
+        self._first_line = preview[0][0] if preview else header_line + 1
+        lengths = Counter(len(cells) for _, cells in preview).most_common(1)
         self.width = len(self._header) or (lengths[0][0] if lengths else 0)
-        self.names = [_name(cell) for cell in self._header] or [""] * self.width
-        """In lower case, with `_` between words. Empty where a column has no name."""
         self.has_header = bool(self._header)
+        self.names = [column_name(cell) for cell in self._padded(self._header)]
+        """Empty where a column has no name."""
+        self.units = [column_name(cell) for cell in self._padded(self._units)]
+        """From a row of units below the header."""
+        self.preview = [(line, self._padded(cells)) for line, cells in preview if cells != self._header]
+        """The first rows."""
         self.examples = [
-            [cells[column] for cells in data if column < len(cells) and not is_missing(cells[column])]
-            for column in range(self.width)
+            [cells[column] for _, cells in self.preview if cells[column]] for column in range(self.width)
         ]
         """Each column's first values."""
-        self._mark = _decimal_mark([cell for cells in data for cell in cells], self._separator)
+        self._mark = decimal_mark([cell for _, cells in preview for cell in cells], self._separator)
 
     def is_empty(self) -> bool:
         return not any(self.examples)
 
-    def holds_text(self, column: int) -> bool:
-        return bool(self.examples[column]) and not any(map(_marks, self.examples[column]))
+    def holds_numbers(self, column: int) -> bool:
+        return any(map(marks, self.examples[column]))
 
-    def rows(self) -> Iterator[Row]:
-        """Each has `width` cells. Empty rows, comments and repeats of the header are left out."""
-        for line, cells in _split(self._lines(), self._separator):
-            if line < self._first_line or cells == self._header:
+    def title(self, column: int) -> str:
+        """As the file spells it."""
+        return self._header[column][:60] if self.names[column] else f"column {column + 1}"
+
+    def titles(self, columns: Iterable[int]) -> str:
+        titles = list(map(self.title, columns))
+        return ", ".join(titles if len(titles) <= 12 else [*titles[:8], "...", *titles[-3:]])
+
+    def find(self, wanted: str) -> int:
+        """A column by its name, in any letter case and punctuation, or else by its number from 1."""
+        name = column_name(unicodedata.normalize("NFKC", wanted))
+        found = [column for column, other in enumerate(self.names) if name and other == name]
+        if len(found) > 1:
+            numbers = " or ".join(str(column + 1) for column in found)
+            raise Unfit(f"several columns are named {wanted!r}. Give the number of one: {numbers}")
+        if found:
+            return found[0]
+        if name in map(str, range(1, self.width + 1)):
+            return int(name) - 1
+        raise Unfit(f"it has no column {wanted!r}, only {self.titles(range(self.width))}")
+
+    def rows(self) -> Iterator[tuple[int, list[str] | None]]:
+        """Each has `width` cells, or None if it was cut off. Comments and repeated headers are left out."""
+        before: deque[list[str]] = deque(maxlen=_PREVIEW_ROWS)
+        text = ""
+        for line, cells in self._split(text := each for each in read_lines(self._path, self._encoding)):
+            if line < self._first_line or cells in (self._header, self._units):
                 continue
             if len(cells) > self.width:
                 raise Unfit(f"line {line} has {len(cells)} values, but the table has {self.width} columns")
-            yield line, cells + [""] * (self.width - len(cells))
+            if cells == [TORN]:
+                yield line, None
+                continue
+            yield line, None if is_cut_off(cells, before, text.endswith("\n")) else self._padded(cells)
+            before.append(cells)
 
     def number(self, cell: str, line: int) -> float:
-        """NaN where the value is missing."""
-        if is_missing(cell):
-            return math.nan
+        """NaN where the value is missing, or is a logger's huge stand-in for one."""
         mark = self._mark or "."
-        if not _NUMBER[mark].fullmatch(cell):
-            mixed = f" with the decimal mark {mark!r} that this file uses" if _marks(cell) else ""
+        if (value := to_number(cell, mark)) is None:
+            if is_missing(cell):
+                return math.nan
+            mixed = f" with the decimal mark {mark!r} that this file uses" if marks(cell) else ""
             raise Unfit(f"line {line}: {cell[:40]!r} is not a number{mixed}")
         if not self._mark and "," in cell:
             raise Unfit(
                 f"line {line}: the comma in {cell!r} may mark decimals or thousands. Use a decimal point"
             )
-        value = float(re.sub(r"[ '\u2019,]" if mark == "." else r"[ '\u2019.]", "", cell).replace(",", "."))
-        if abs(value) > 3.4e38:
-            raise Unfit(f"line {line}: {cell[:40]} is too large for float32")
-        return value
+        return value if abs(value) < _FLOAT32_MAX else math.nan
 
-    def _lines(self) -> Iterator[str]:
-        with self._path.open("rb") as raw:
-            encoding = json.detect_encoding(raw.read(4))  # UTF-8, 16 or 32, by the byte-order mark
-        with self._path.open(encoding=encoding, errors="replace") as file:
-            while line := file.readline(MAX_LINE_CHARS + 1):
-                if "\0" in line:
-                    raise Unfit("this is not a text file. Save it as CSV")
-                if len(line) > MAX_LINE_CHARS:
-                    raise Unfit(f"a line is over the limit of {MAX_LINE_CHARS:,} characters. Use an npz file")
-                yield line
+    def _padded(self, cells: list[str]) -> list[str]:
+        return cells + [""] * (self.width - len(cells))
 
+    def _split(self, lines: Iterable[str]) -> Iterator[Row]:
+        uncommented = ("" if _is_comment(line) else line.lstrip("\ufeff") for line in lines)
+        reader = csv.reader(
+            uncommented, delimiter=self._separator, quotechar=self._quote, skipinitialspace=True
+        )
+        try:
+            for written in reader:
+                cells = [
+                    unicodedata.normalize("NFKC", cell).replace("−", "-").strip("\ufeff\u200b\x1a").strip()
+                    for cell in written
+                ]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise Unfit(
+                f"line {reader.line_num} is not CSV ({error}). Look for a quote that is not closed"
+            ) from None
 
-def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
-
-
-def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for written in reader:
-            cells = [
-                unicodedata.normalize("NFKC", cell).replace("−", "-").strip("\ufeff\u200b\x1a").strip()
-                for cell in written
-            ]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not cells[0].startswith("# "):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise Unfit(
-            f"line {reader.line_num} is not CSV ({error}). Look for a quote that is not closed"
-        ) from None
+    def _commented_header(self, lines: list[str], preview: list[Row], line: int) -> list[str]:
+        """`np.savetxt` and many loggers write the header as a comment, right above the data."""
+        if not line or not _is_comment(lines[line - 1]):
+            return []
+        _, names = next(self._split([lines[line - 1].lstrip("\ufeff# ")]), (0, []))
+        width = next(len(cells) for at, cells in preview if at > line)
+        return names if len(names) == width and not any(map(marks, names)) else []
 
 
-def _regularity(lines: list[str], separator: str) -> int:
-    """How many rows that hold a number are of one length."""
-    try:
-        rows = [cells for _, cells in _split(lines, separator) if len(cells) > 1]
-    except Unfit:
-        return 0
-    lengths = Counter(len(cells) for cells in rows if any(map(_marks, cells)))
-    return max(lengths.values(), default=0)
+def _is_comment(line: str) -> bool:
+    return line.lstrip('\ufeff "').startswith("# ")
 
 
 def _first(lines: Iterable[str]) -> list[str]:
@@ -137,14 +153,23 @@ def _first(lines: Iterable[str]) -> list[str]:
     return first
 
 
+def _dialect(lines: list[str]) -> tuple[str, str]:
+    """The separator and the quote. Spaces separate only where nothing else does, as dates hold them too."""
+    table = "".join(line for line in lines if line.strip() and not _is_comment(line))
+    dialect = clevercsv.Sniffer().sniff(table[-_SNIFFED_CHARS:], delimiters="\t;|,")
+    if dialect is None:
+        raise Unfit("its values could be separated in more than one way. Save it with commas between them")
+    return dialect.delimiter or " ", dialect.quotechar or '"'
+
+
 def _find_header(preview: list[Row], is_key: Callable[[str], object]) -> Row:
     """Without a header, no cells and the line before the data."""
     widest = max((sum(map(bool, cells)) for _, cells in preview), default=0)
     table = [row for row in preview if sum(map(bool, row[1])) > widest / 2]  # titles fill few cells
-    numeric = [any(map(_marks, cells)) for _, cells in table]
+    numeric = [any(map(marks, cells)) for _, cells in table]
     ranked = []
     for place, (line, cells) in enumerate(table):
-        keyed = any(is_key(_name(cell)) for cell in cells)
+        keyed = any(is_key(column_name(cell)) for cell in cells)
         numbered = len(cells) > 2 and cells[:3] == ["", "0", "1"]  # pandas' names for unnamed columns
         on_top = not any(numeric[:place])
         if (keyed and not numeric[place]) or (on_top and (keyed or numbered or not numeric[place])):
@@ -158,18 +183,10 @@ def _find_header(preview: list[Row], is_key: Callable[[str], object]) -> Row:
     return -negative_line, cells
 
 
-def _name(cell: str) -> str:
-    return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
-
-
-def _marks(cell: str) -> list[str]:
-    """The decimal marks under which `cell` is a number."""
-    return [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
-
-
-def _decimal_mark(cells: list[str], separator: str) -> str | None:
-    votes = Counter(marks[0] for marks in map(_marks, cells) if len(marks) == 1)
-    if votes:
-        return votes.most_common(1)[0][0]
-    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
-    return "," if separator == ";" and any("," in cell and _marks(cell) for cell in cells) else None
+def _starts_with_units(rows: list[Row]) -> bool:
+    """A row without numbers, that has words where the next has numbers."""
+    if len(rows) < 2 or any(map(marks, rows[0][1])):
+        return False
+    return any(
+        marks(below) and not is_missing(cell) for cell, below in zip(rows[0][1], rows[1][1], strict=False)
+    )

@@ -11,6 +11,7 @@ from fleetlink.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
 
 MAX_GAP_S = 2.5  # lets a 0.5 Hz receiver through, with some jitter
 MAX_SPEED_MPS = 120.0
+MPS_PER_UNIT = {"mps": 1.0, "kmh": 1 / 3.6, "mph": 0.44704, "knots": 1852 / 3600}
 STANDING_MPS = 1.0  # a parked receiver's noise stays below this
 STRETCH_S = 180  # a drive is cut into groups of this length, which share no measurement
 

@@ -7,102 +7,116 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agent.samples.batch import Batch, Skipped, unlabelled
+from agent.samples.batch import CUT_OFF, Batch, Skipped, unlabelled
+from agent.samples.clock import Clock, time_columns
 from agent.samples.errors import Unfit
+from agent.samples.request import Hints, Request
 from agent.samples.sheet import Sheet
-from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, EverySecond, SpeedWindows
+from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, MPS_PER_UNIT, EverySecond, SpeedWindows
 from fleetlink.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
 
-DAY_S = 86_400
-_MPS_PER_UNIT = {
-    "mph|mi_h|miles_per_hour": 0.44704,
-    "kmh|km_h|kph|kmph": 1 / 3.6,
-    "mps|m_s|ms|meters_ps|met(?:er|re)s_per_second": 1.0,
-    "kn|kts?|knots?": 1852 / 3600,
+_PER = "_?(?:per_?|p)?"
+_HOUR, _SECOND = "(?:hour|hr|h)", "(?:second|sec|s)"
+_SPELLINGS = {
+    "kmh": f"(?:kilomet(?:er|re)s?|km|k){_PER}{_HOUR}",
+    "mph": f"(?:miles?|mi){_PER}{_HOUR}|mph",
+    "mps": f"(?:met(?:er|re)s?|m){_PER}{_SECOND}(?:_?1)?",
+    "knots": "knots?|kn|kts?",
 }
-_SECONDS = re.compile(
-    r"(?:(?:cycle|elapsed|epoch|unix)_?)?(?:t|time|timestamp|sec|secs|seconds)(?:_?(?:m?s|sec|seconds))?"
+_SPEED = "speed|velocity"
+# Words that say the speed is the car's own, and words that say it is not.
+_OWN = re.compile(rf"(?:{_SPEED}|vehicle|car|ego|gps|gnss|obd|can|ground|over|current|actual|in|_)*")
+_OTHER = re.compile(
+    r"(?:^|_)(?:wind|air|av[eg]|average|mean|max(?:imum)?|min(?:imum)?|top|limit|target|set|cruise|desired|lead"
+    r"|rel(?:ative)?|engine|motor|fan|rpm|vert(?:ical)?|lateral|angular|north|east|up|down|acc(?:uracy)?|err(?:or)?"
+    r"|std|diff(?:erence)?|delta)(?:_|$)"
 )
-_CLOCK = re.compile(r"(?<![\d:])(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)(?:\s?([ap])\.?m\b\.?)?", re.IGNORECASE)
 
 
 def is_speed(name: str) -> bool:
-    return "speed" in name or "velocity" in name
+    return bool(re.search(_SPEED, name))
 
 
-def read_speed_log(sheet: Sheet, skipped: Skipped, labelled: bool) -> Iterator[Batch]:
-    """Without labels, there is a window for every second that has 20 s behind it."""
-    every_second, windows = EverySecond(), SpeedWindows()
-    recent: deque[float] = deque(maxlen=SPEED_WINDOW_S)
-    made = 0
-    for time_s, speed_mps in _measurements(sheet, skipped):
-        samples = windows.feed_speed(time_s, speed_mps) if labelled else []
-        for second in [] if labelled else every_second.feed(time_s, speed_mps):
-            if second.first:
-                recent.clear()
-            recent.append(second.speed_mps)
-            if len(recent) == SPEED_WINDOW_S:
-                samples.append(unlabelled(np.array([recent], "<f4")))
-        made += len(samples)
-        yield from samples
-    if not made:
-        needed = f"{SPEED_WINDOW_S + SPEED_HORIZON_S} s of driving" if labelled else f"{SPEED_WINDOW_S} s"
-        skipped.note(f"without {needed} in time order and free of gaps over {MAX_GAP_S} s", "the whole log")
-
-
-def _measurements(sheet: Sheet, skipped: Skipped) -> Iterator[tuple[float, float]]:
-    speed_column, mps_per_unit = _speed_column(sheet)
-    clock = _Clock(sheet)
-    for line, cells in sheet.rows():
-        speed_mps = sheet.number(cells[speed_column], line) * mps_per_unit
-        if math.isnan(speed_mps) or not re.search(r"\d", cells[clock.column]):
-            skipped.note("with a missing value", f"line {line}")
-        elif not 0 <= speed_mps <= MAX_SPEED_MPS:
-            skipped.note(f"with a speed outside 0 to {MAX_SPEED_MPS:g} m/s", f"line {line}")
-        else:
-            yield clock.read(cells, line), speed_mps
-
-
-def _speed_column(sheet: Sheet) -> tuple[int, float]:
-    for column, name in enumerate(sheet.names):
-        for unit, mps in _MPS_PER_UNIT.items():
-            if re.search(f"(?:speed|velocity)_?(?:in_)?(?:{unit})$", name):
-                return column, mps
-    name = next(filter(is_speed, sheet.names))
-    raise Unfit(f"the column {name} has no unit. Name it speed_mps, speed_kmh, speed_mph or speed_knots")
-
-
-class _Clock:
-    """Only differences in time matter, so a date is never parsed: it is the same as before, or it is not."""
-
-    def __init__(self, sheet: Sheet) -> None:
+class SpeedLog:
+    def __init__(self, sheet: Sheet, hints: Hints) -> None:
         self._sheet = sheet
-        clocks = [column for column, cells in enumerate(sheet.examples) if any(map(_CLOCK.search, cells))]
-        counters = [
-            column
-            for column, name in enumerate(sheet.names)
-            if _SECONDS.fullmatch(name) and not sheet.holds_text(column)
-        ]
-        # A spreadsheet may have turned a timestamp into days, so a name with a unit comes first.
-        counters.sort(key=lambda column: sheet.names[column] in ("t", "time", "timestamp"))
-        if not clocks and not counters:
-            raise Unfit("it has no times. Add a column named time, in seconds or as HH:MM:SS")
-        self.column, self._counts = (clocks or counters)[0], not clocks
-        self._in_ms = sheet.names[self.column].endswith("ms")
-        self._date, self._time_of_day_s, self._midnight_s = "", 0.0, 0
+        self._column = sheet.find(hints.speed) if hints.speed else _speed_column(sheet)
+        title, named_unit = sheet.title(self._column), _read_name(sheet, self._column)[1]
+        if not (unit := hints.speed_unit or named_unit):
+            raise Unfit(f"the column {title} has no unit. Give it with --speed-unit {'|'.join(MPS_PER_UNIT)}")
+        if named_unit not in (None, unit):
+            raise Unfit(f"the column {title} is in {named_unit}, but --speed-unit says {unit}")
+        self._unit = unit
+        times = [sheet.find(hints.time)] if hints.time else time_columns(sheet)
+        if not times:
+            raise Unfit(
+                f"it has no times in seconds or as HH:MM:SS, only {sheet.titles(range(sheet.width))}. "
+                "Add such a column, or name it with --time"
+            )
+        self._clock = Clock(sheet, times[0])
 
-    def read(self, cells: list[str], line: int) -> float:
-        cell = cells[self.column]
-        if self._counts:
-            count = self._sheet.number(cell, line)
-            return count / 1000 if self._in_ms or count > 1e11 else count  # 1e11 s is the year 5138
-        clock = _CLOCK.search(cell)
-        if clock is None:
-            raise Unfit(f"line {line}: {cell[:40]!r} has no time of day such as 11:07:21")
-        hour = int(clock[1]) % 12 + 12 * (clock[4].lower() == "p") if clock[4] else int(clock[1])
-        time_of_day_s = hour * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-        date = cell[: clock.start()] + cell[clock.end() :]
-        if date != self._date or time_of_day_s < self._time_of_day_s - DAY_S / 2:
-            self._midnight_s += DAY_S
-        self._date, self._time_of_day_s = date, time_of_day_s
-        return self._midnight_s + time_of_day_s
+    def describe(self) -> str:
+        return f"speed: {self._sheet.title(self._column)} in {self._unit}; time: {self._clock.describe()}"
+
+    def samples(self, request: Request) -> Iterator[Batch]:
+        """Without labels, there is a window for every second that has 20 s behind it."""
+        every_second, windows, labelled = EverySecond(), SpeedWindows(), request.labelled
+        recent: deque[float] = deque(maxlen=SPEED_WINDOW_S)
+        made = 0
+        for time_s, speed_mps in self._measurements(request.skipped):
+            samples = windows.feed_speed(time_s, speed_mps) if labelled else []
+            for second in [] if labelled else every_second.feed(time_s, speed_mps):
+                if second.first:
+                    recent.clear()
+                recent.append(second.speed_mps)
+                if len(recent) == SPEED_WINDOW_S:
+                    samples.append(unlabelled(np.array([recent], "<f4")))
+            made += len(samples)
+            yield from samples
+        if not made:
+            needed = f"{SPEED_WINDOW_S + SPEED_HORIZON_S} s of driving" if labelled else f"{SPEED_WINDOW_S} s"
+            request.skipped.note(
+                f"without {needed} in time order and free of gaps over {MAX_GAP_S} s", self._pace()
+            )
+
+    def _pace(self) -> str:
+        step_s = self._clock.usual_step_s
+        unit = ". If that unit is wrong, name the column time_ms, time_us or time_ns" * (step_s > MAX_GAP_S)
+        return f"the whole log, whose rows are {step_s:g} s apart by {self._clock.describe()}{unit}"
+
+    def _measurements(self, skipped: Skipped) -> Iterator[tuple[float, float]]:
+        for line, cells in self._sheet.rows():
+            if cells is None:
+                skipped.note(CUT_OFF, f"line {line}")
+                continue
+            speed_mps = self._sheet.number(cells[self._column], line) * MPS_PER_UNIT[self._unit]
+            if math.isnan(speed_mps) or math.isnan(time_s := self._clock.read(cells, line)):
+                skipped.note("with a missing value", f"line {line}")
+            elif not 0 <= speed_mps <= MAX_SPEED_MPS:
+                skipped.note(f"with a speed outside 0 to {MAX_SPEED_MPS:g} m/s", f"line {line}")
+            else:
+                yield time_s, speed_mps
+
+
+def _speed_column(sheet: Sheet) -> int:
+    speeds = {column: _read_name(sheet, column) for column, name in enumerate(sheet.names) if is_speed(name)}
+    # An unplugged source leaves its column empty.
+    filled = list(filter(sheet.holds_numbers, speeds)) or list(speeds)
+    possible = [column for column in filled if not _OTHER.search(re.sub(_SPEED, "_", speeds[column][0]))]
+    own = [column for column in possible if _OWN.fullmatch(speeds[column][0])] or possible
+    best = [column for column in own if speeds[column][1]] or own
+    names, units = ({speeds[column][part] for column in best} for part in (0, 1))
+    if len(names) != 1 or len(units) < len(best):  # one speed may be there in several units
+        raise Unfit(
+            f"it is not clear which column is the car's speed: {sheet.titles(speeds)}. Name it with --speed"
+        )
+    return best[0]
+
+
+def _read_name(sheet: Sheet, column: int) -> tuple[str, str | None]:
+    """The column's name without its unit, and that unit."""
+    name = f"{sheet.names[column]}_{sheet.units[column]}"
+    for unit, spelling in _SPELLINGS.items():
+        if found := re.search(rf"(?:^|_|(?<=speed)|(?<=velocity))(?:{spelling})(?=_)(?!_2)", f"{name}_"):
+            return (name[: found.start()] + name[found.end() :]).strip("_"), unit
+    return name.strip("_"), None

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from msgspec.structs import replace as changed
 
 from agent.samples import database
 from agent.samples.batch import Batch, digest
-from agent.samples.database import Split, explained, value
+from agent.samples.database import SPLITS, Split, explained, value
 from agent.samples.errors import StoreError
 from agent.samples.eviction import cap_bytes, check_test_share, make_room
 from agent.samples.form import Form, find_form, save_form, stored_forms, task_of
@@ -69,16 +68,14 @@ class SampleStore:
         counts: dict[str, dict[Split, int]] = {}
         with self._reading() as db:
             for key, split, samples in db.execute(query) if db else ():
-                counts.setdefault(task_of(key), dict.fromkeys(get_args(Split), 0))[split] += samples
+                counts.setdefault(task_of(key), dict.fromkeys(SPLITS, 0))[split] += samples
         return counts
 
     def inventory(self, model: ModelSpec) -> Inventory:
         with self._reading() as db:
             return take_inventory(db, model) if db else Inventory()
 
-    def columns(
-        self, task: str, spec: TaskSpec, splits: Sequence[Split] = get_args(Split)
-    ) -> tuple[str, ...]:
+    def columns(self, task: str, spec: TaskSpec, splits: Sequence[Split] = SPLITS) -> tuple[str, ...]:
         """The names of the inputs, if a table gave them and those splits hold samples."""
         with self._reading() as db:
             if db is None:

@@ -11,6 +11,7 @@ from fleetlink.enrolment import Request
 from fleetlink.errors import UserError
 from fleetlink.identity import SECRET_BYTES, Keys
 from fleetlink.io.files import write_atomically
+from fleetlink.io.text import encoding_of
 from fleetlink.io.tls import KEY_FILE
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.tls_key import new_tls_key, private_pem
@@ -40,7 +41,7 @@ def read_request(path: Path) -> Request:
         text = file.read(MAX_REQUEST_BYTES)
     try:
         # A Windows shell saves UTF-16, and Notepad adds a mark.
-        decoded = text.decode("utf-16" if b"\0" in text else "utf-8-sig")
+        decoded = text.decode(encoding_of(text) or "ascii").lstrip("\ufeff")
         return msgspec.json.decode(decoded, type=Request)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise UserError(f"{path} is not a request from `vehicle-agent make-key`, or is damaged.") from None

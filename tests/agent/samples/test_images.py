@@ -49,6 +49,27 @@ def test_16_bit_png_is_scaled_not_clipped(tmp_path):
     assert (read_image(tmp_path / "a.png", SIGNS) == 102).all()
 
 
+@pytest.mark.parametrize("suffix", ["png", "pgm"])
+@pytest.mark.parametrize("bits", [8, 10, 12])
+def test_16_bits_that_are_partly_filled_need_their_depth(tmp_path, add_data, suffix, bits):
+    (file := tmp_path / "stop" / f"a.{suffix}").parent.mkdir()
+    Image.fromarray(np.full((5, 5), 204 << (bits - 8), np.uint16)).convert("I").save(tmp_path / "a.pgm")
+    Image.fromarray(np.full((5, 5), 204 << (bits - 8), np.uint16)).save(tmp_path / "a.png")
+    (tmp_path / file.name).rename(file)
+    assert "--bits" in add_data("signs", file).output
+    assert "Added 1 sample" in add_data("signs", file, "--bits", bits).output
+    assert (read_image(file, SIGNS, bits) == 204).all()
+
+
+def test_a_depth_that_would_clip_or_blacken_is_refused(tmp_path):
+    Image.fromarray(np.full((5, 5), 1024, np.uint16)).save(tmp_path / "a.png")
+    with pytest.raises(Unfit, match="brighter than --bits 10"):
+        read_image(tmp_path / "a.png", SIGNS, 10)
+    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535\n" + struct.pack(">3H", 1000, 500, 0))
+    with pytest.raises(Unfit, match="16-bit colour"):
+        read_image(tmp_path / "a.ppm", SIGNS)
+
+
 def test_what_is_transparent_does_not_show(tmp_path):
     Image.new("RGBA", (5, 5), (255, 0, 0, 0)).save(tmp_path / "alpha.png")
     Image.new("P", (5, 5)).save(tmp_path / "palette.png", transparency=0)

@@ -220,6 +220,6 @@ def test_a_snapshot_does_not_hold_the_inputs(store):
 
 
 def test_the_daemon_and_the_writer_load_nothing_heavy():
-    heavy = {"PIL", "torch", "onnxruntime", "charset_normalizer", "clevercsv", "chardet"}
+    heavy = {"PIL", "torch", "onnxruntime", "clevercsv", "chardet"}
     code = f"import sys, agent.daemon, agent.samples.writer; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
