@@ -70,7 +70,7 @@ def _figure(x: Array, y: Array, spec: TaskSpec) -> str:
         picture = f"<code>{_written(x)}</code>"
     else:
         picture = _plot(x.reshape(len(x), -1))
-        captions.append(f"{x.min():.4g} to {x.max():.4g}")
+        captions.append(f"{x.min():.3g} to {x.max():.3g}")
     if not spec.classes:
         captions.append(f"<b>→ {_written(y)}</b>")
     return f"<figure>{picture}<figcaption>{' '.join(captions)}</figcaption></figure>"

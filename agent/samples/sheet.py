@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-import clevercsv
-
 from agent.samples.cells import column_name, decimal_mark, is_missing, marks, to_number
 from agent.samples.cut_off import is_cut_off
 from agent.samples.errors import Unfit
@@ -155,6 +153,8 @@ def _first(lines: Iterable[str]) -> list[str]:
 
 def _dialect(lines: list[str]) -> tuple[str, str]:
     """The separator and the quote. Spaces separate only where nothing else does, as dates hold them too."""
+    import clevercsv  # here, since it takes 5 MiB that images and arrays do not need
+
     table = "".join(line for line in lines if line.strip() and not _is_comment(line))
     dialect = clevercsv.Sniffer().sniff(table[-_SNIFFED_CHARS:], delimiters="\t;|,")
     if dialect is None:
