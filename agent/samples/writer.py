@@ -11,6 +11,7 @@ from agent.samples.batch import Array, Batch, find_task, fit_inputs, fit_targets
 from agent.samples.courier import Courier
 from agent.samples.errors import Unfit
 from agent.samples.form import Form
+from agent.samples.labels import class_named
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import TaskSpec
@@ -75,7 +76,7 @@ class SampleWriter:
         except Unfit:  # the task may have gained this class or shape since
             spec = self._unit.model().tasks.get(self._task, self._spec)
         inputs, targets = _fitted(x, y, spec)
-        if self.classes and y.dtype.kind not in "US":
+        if self.classes and any(class_named(str(label), spec.classes) is None for label in y.flat):
             then = Form.of(self._spec).labels_in(Form.of(spec))
             if then != list(range(len(then))):
                 raise Unfit(

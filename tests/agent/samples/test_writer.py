@@ -175,8 +175,9 @@ def test_a_number_keeps_its_meaning_when_the_classes_move_under_a_writer(unit):
         change_task(unit, "road", classes=("ice", "Wet", "Dry"))
         assert writer.classes == ("dry", "wet")
         assert writer.add([0, 0, 0], 0) and writer.add([1, 0, 0], "ice")
-        with pytest.raises(ValueError, match="could mean two"):
-            writer.add([2, 0, 0], 2)
+        for number in 2, "2":
+            with pytest.raises(ValueError, match="could mean two"):
+                writer.add([2, 0, 0], number)
     assert names(unit) == ["Dry", "ice"]
 
 
