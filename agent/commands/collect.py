@@ -17,7 +17,9 @@ from fleetlink.io.unit_folder import UnitFolder
     default=".",
     help="A new file, or the folder for one. The default is the current folder.",
 )
-@click.option("--positions/--no-positions", default=True, help="Whether the pack holds the car's track.")
+@click.option(
+    "--positions/--no-positions", default=True, help="Without positions, it holds no local paths either."
+)
 def command(unit: UnitFolder, out: Path, positions: bool) -> None:
     """Pack this unit's record for `epc-server report`."""
     from agent.evidence.pack import make_pack

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from fleetlink.redaction import redact
+
 if TYPE_CHECKING:
     from agent.core.vehicle import Vehicle
 
@@ -27,8 +29,9 @@ def waiting_for(car: "Vehicle", now_s: float, for_the_epc: bool = False) -> list
         "a head: this car has no modem": not car.settings.uplink.enabled and car.election.head is None,
         "a head to send through meanwhile": car.conditions.budget_spent and car.election.head is None,
     }
-    return [
+    texts = [
         *car.conditions.holds,
         *(reason for reason, holds in reasons.items() if holds),
         *car.conditions.faults,
     ]
+    return [redact(text) for text in texts] if for_the_epc else texts

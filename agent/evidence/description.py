@@ -12,12 +12,13 @@ from msgspec import to_builtins
 
 from agent.settings import UnitSettings
 from fleetlink.identity import Identity
+from fleetlink.redaction import redact_all
 
 _BOARD_NAMES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/product_name")  # Arm, then x86
 
 
 def describe_unit(identity: Identity, settings: UnitSettings) -> dict[str, Any]:
-    """Reports get published, so of the position source and the broker it gives no address."""
+    """Reports get published, so it gives no path, and no address of the position source or the broker."""
     table = to_builtins(settings)
     table["position"]["source"] = source_kind(settings)
     del table["uplink"]["broker"]
@@ -30,7 +31,7 @@ def describe_unit(identity: Identity, settings: UnitSettings) -> dict[str, Any]:
         "memory_mb": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 10**6,
         "python": platform.python_version(),
     }
-    return described | _libraries() | {"settings": table}
+    return described | _libraries() | {"settings": redact_all(table)}
 
 
 def source_kind(settings: UnitSettings) -> str:

@@ -11,6 +11,9 @@ from agent.settings import load_settings
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import log_files
 from fleetlink.io.unit_folder import UnitFolder
+from fleetlink.redaction import redact_all
+
+_DAMAGED = b"a damaged line"  # it could hold anything, and the report only counts it
 
 
 class Pack(NamedTuple):
@@ -33,8 +36,21 @@ def make_pack(unit: UnitFolder, positions: bool) -> Pack:
                 # Not by the event's name: a damaged line may have lost that, and kept a position.
                 is_fix = b'"lat":' in line or b'"lon":' in line
                 if line.strip() and (positions or not is_fix):
-                    packed.write(line.rstrip(b"\n") + b"\n")
+                    line = line.rstrip(b"\n")
+                    packed.write((line if positions else _redacted(line)) + b"\n")
                     events, fixes = events + 1, fixes + is_fix
     if not events:
         raise UserError(f"{unit.logs} holds no events. The agent records while `vehicle-agent start` runs.")
     return Pack(content.getvalue(), events, fixes)
+
+
+def _redacted(line: bytes) -> bytes:
+    """A clean line keeps its bytes, by which the report finds what two packs share."""
+    try:
+        entry = json.loads(line.strip(b"\0"))
+        clean = redact_all(entry)
+    except (ValueError, RecursionError):
+        return _DAMAGED
+    if not isinstance(entry, dict):
+        return _DAMAGED
+    return line if clean == entry else json.dumps(clean).encode()
