@@ -92,7 +92,9 @@ def enroll(fleet: Fleet, name: str, path: Path, request: Request | None = None) 
     address = BrokerAddress.parse(fleet.settings().broker.address)
     with fleet.store() as store:
         barred = revoked(store)
-        if f"card/{name}".lower() in map(str.lower, store) or name in barred:
+        if name.lower() in map(str.lower, barred):
+            raise UserError(f"{name} is already enrolled in {fleet.path}, and revoked. Choose another name.")
+        if f"card/{name}".lower() in map(str.lower, store):
             raise UserError(f"{name} is already enrolled in {fleet.path}. Each unit needs a name of its own.")
         if request is not None:
             _refuse_known_keys(store, request)

@@ -1,15 +1,20 @@
 """The EPC's driver: joins the `Epc` core to the broker, the store and the operator's orders."""
 
 import asyncio
+import sqlite3
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
 
 from epc_server.core.commands import RESTART
 from epc_server.core.epc import Epc
 from epc_server.dashboard.serving import serve_dashboard
+from epc_server.dashboard.state import LiveState
+from epc_server.erasure import Erased, LogLines, erase_records
 from epc_server.fleet import Fleet
+from epc_server.forgotten import FORGOTTEN, Eraser, forgotten
 from epc_server.orders import Orders
 from epc_server.report.recorder import Recorder
 from fleetlink import topics
@@ -23,14 +28,28 @@ from fleetlink.io.files import Busy, sole_use
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.store import StateStore
 from fleetlink.io.tls import tls_context
+from fleetlink.wire import pack
 
 ORDERS_EVERY_S = 0.25
 RESTART_WITHIN_S = 30.0
+BREATH_S = 0.01  # between the steps of a long order, for the cars and the watchdog
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Log(EventLog):
+    """A forgotten car may go on calling, and must not come back into the log that way."""
+
+    eraser = Eraser(())
+
+    def write(self, event: str, **fields: Any) -> None:
+        if (kept := self.eraser.record(fields)) is not None:
+            super().write(event, **kept)
 
 
 class Server(Driver[Epc]):
     """Building one checks the settings and changes nothing stored."""
+
+    log: _Log
 
     def __init__(self, fleet: Fleet, store: StateStore, overrides: Iterable[str] = ()) -> None:
         self._fleet = fleet
@@ -38,8 +57,11 @@ class Server(Driver[Epc]):
         self._orders = Orders(fleet, store, overrides)
         self.settings = self._orders.settings
         self._turned_away: deque[str] = deque(maxlen=1000)  # filled by the broker's thread
-        super().__init__(store, EventLog(fleet.logs, topics.EPC, self.settings.storage.log_mb))
+        super().__init__(store, _Log(fleet.logs, topics.EPC, self.settings.storage.log_mb))
         self._recorder = Recorder(self.log, store)
+        self._shown = LiveState(fleet)
+        self._changes_seen: int | None = None
+        self.log.eraser = Eraser(forgotten(store))
 
     def build(self) -> Epc:
         self._orders.look_again()
@@ -71,8 +93,8 @@ class Server(Driver[Epc]):
             if broker.embedded:
                 self.log.write("broker_listening", bind=broker.bind, port=address.port)
             if self.settings.dashboard.enabled:
-                where = running.enter_context(serve_dashboard(self._fleet, self.settings.dashboard))
-                self.log.write("dashboard", **where)
+                dashboard = serve_dashboard(self._fleet, self.settings.dashboard, self._shown)
+                self.log.write("dashboard", **running.enter_context(dashboard))
             self.mqtt = MqttLink(address, topics.EPC, tls, self.tell)
             await self.run(self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core))
             self.log.write("stopped")
@@ -83,6 +105,32 @@ class Server(Driver[Epc]):
         for command in self._orders.poll(lambda reason: self.log.write("settings_refused", reason=reason)):
             if not self.tell(command):
                 self._orders.look_again()
+        if self.storage_problem is None and (changes := self.store.outside_changes()) != self._changes_seen:
+            self._changes_seen, names = changes, forgotten(self.store)
+            self.log.eraser = Eraser(names)
+            for name in names:
+                if not self.store[FORGOTTEN + name]:
+                    await self._forget(name)
+
+    async def _forget(self, name: str) -> None:
+        """The order is answered last, so after a power cut it is carried out again."""
+        lines = LogLines(name)
+        try:
+            try:
+                records = erase_records(self.store, name)
+            finally:  # the core must not write back what it remembers
+                self.core = self._load()
+                self.start()
+            for _ in self.log.rewrite(lines):
+                await asyncio.sleep(BREATH_S)
+            self.store.scrub()
+            erased = Erased(records, lines.changed)
+        except (OSError, sqlite3.OperationalError) as error:
+            erased = Erased(problem=str(error))
+            self.log.write("forgetting_failed", reason=erased.problem)
+        self._shown.start_over()
+        with suppress(sqlite3.OperationalError):  # then the order still waits
+            self.store.change({FORGOTTEN + name: pack(erased)})
 
     def _is_revoked(self, name: str) -> bool:
         return name in self.core.line.policy.revoked
@@ -101,7 +149,12 @@ class Server(Driver[Epc]):
             await asyncio.sleep(ORDERS_EVERY_S)
 
 
-def give_order(fleet: Fleet, changes: Mapping[str, bytes | None]) -> None:
+def give_order(
+    fleet: Fleet,
+    changes: Mapping[str, bytes | None],
+    is_done: Callable[[], bool] = lambda: True,
+    within_s: float = RESTART_WITHIN_S,
+) -> None:
     """A running EPC picks the order up. For a stopped one it is carried out here, and announced later."""
     fleet.settings()
     with fleet.store() as store:
@@ -111,8 +164,8 @@ def give_order(fleet: Fleet, changes: Mapping[str, bytes | None]) -> None:
                 asyncio.run(Server(fleet, store).follow_orders())
         except Busy:
             time.sleep(2 * ORDERS_EVERY_S)
-        deadline_s = time.monotonic() + RESTART_WITHIN_S
-        while RESTART in store:
+        deadline_s = time.monotonic() + within_s
+        while RESTART in store or not is_done():
             if time.monotonic() > deadline_s:
                 raise UserError(
                     "the order is stored, but the EPC has not carried it out yet. See `epc-server status`."

@@ -42,14 +42,16 @@ _HEADERS = {
 
 
 @contextmanager
-def serve_dashboard(fleet: Fleet, settings: DashboardSettings) -> Iterator[dict[str, str]]:
+def serve_dashboard(
+    fleet: Fleet, settings: DashboardSettings, state: LiveState | None = None
+) -> Iterator[dict[str, str]]:
     """Yields the `url` and, if one is needed, the `token_file`."""
     exposed, token_file = not settings.address.is_loopback, fleet.keys / "dashboard.token"
     token = load_token(token_file) if exposed or settings.require_token else None
     tls = tls_context(fleet.broker, server=True) if exposed else None
     if tls is not None:
         tls.verify_mode = ssl.CERT_NONE  # a browser shows the token, not a certificate
-    with _Server(settings, LiveState(fleet), token, tls) as server:
+    with _Server(settings, state or LiveState(fleet), token, tls) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.2,), name="dashboard", daemon=True)
         thread.start()
         host = f"[{settings.address}]" if settings.address.version == 6 else settings.address

@@ -21,6 +21,11 @@ class LiveState:
         self._state: dict[str, Any] = {}
         self._stale_at_s = -math.inf
 
+    def start_over(self) -> None:
+        """After the log was rewritten."""
+        with self._lock:
+            self._history, self._stale_at_s = History(self._fleet.logs), -math.inf
+
     def read(self) -> dict[str, Any]:
         with self._lock:
             if time.monotonic() >= self._stale_at_s:

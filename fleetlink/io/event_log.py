@@ -4,11 +4,14 @@ import json
 import logging
 import sys
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
+
+from fleetlink.io.files import write_atomically
 
 FILE_NAME = "events.jsonl"
 OLD_FILES = 9
@@ -20,8 +23,11 @@ _ROUTINE = {
 
 def log_files(folder: Path) -> list[Path]:
     """Oldest first."""
-    paths = [folder / f"{FILE_NAME}.{age}" for age in range(OLD_FILES, 0, -1)] + [folder / FILE_NAME]
-    return [path for path in paths if path.exists()]
+    return [path for path in reversed(_newest_first(folder)) if path.exists()]
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return [folder / FILE_NAME, *(folder / f"{FILE_NAME}.{age}" for age in range(1, OLD_FILES + 1))]
 
 
 class _Files(RotatingFileHandler):
@@ -35,6 +41,7 @@ class _Files(RotatingFileHandler):
 
 class EventLog:
     def __init__(self, folder: Path, node: str, max_mb: float) -> None:
+        self._folder = folder
         self._node = node
         self._files = _Files(
             folder / FILE_NAME,
@@ -65,6 +72,21 @@ class EventLog:
                     file=sys.stderr,
                     flush=True,
                 )
+
+    def rewrite(self, edit: Callable[[bytes], bytes]) -> Iterator[None]:
+        """Edits each line, and yields after each file. Events may be written meanwhile.
+
+        Files only grow older, so by beginning with the newest it misses none.
+        """
+        for path in _newest_first(self._folder):
+            path.with_name(f".{path.name}.partial").unlink(missing_ok=True)
+            if path.exists():
+                with path.open("rb") as file:
+                    lines = file.readlines()
+                if (edited := [edit(line) for line in lines]) != lines:
+                    self._files.close()  # the next event opens the new file
+                    write_atomically(path, b"".join(edited))
+                yield
 
     def close(self) -> None:
         with suppress(OSError):

@@ -85,6 +85,17 @@ class StateStore(Mapping[str, bytes]):
                 else:
                     self._database.execute("REPLACE INTO state VALUES (?, ?, ?)", (key, time.time(), value))
 
+    def amend(self, key: str, value: bytes) -> None:
+        """The key keeps the time at which it was written."""
+        self._database.execute("UPDATE state SET value = ? WHERE key = ?", (value, key))
+
+    def scrub(self) -> None:
+        """Leaves no byte of a deleted or replaced value, in free pages or in the write-ahead log."""
+        self._database.execute("VACUUM")
+        busy, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if busy:
+            raise sqlite3.OperationalError(f"another program keeps reading {self.path}")
+
     def has_room(self, size_bytes: int) -> bool:
         if disk_problem(self.path.parent) is None:
             self._database.close()  # what was opened on a read-only disk stays read-only

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
@@ -11,6 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from epc_server.fleet import Fleet
+from epc_server.forgotten import Eraser, forgotten
 from epc_server.report import Run, analyse, write_report
 from epc_server.report.events import Entry
 from epc_server.report.trial.epc_record import EpcRecord
@@ -21,6 +23,7 @@ from epc_server.report.trial.window import within
 from epc_server.report.wording import utc
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
+from fleetlink.redaction import redact_all
 
 TRACKS = "tracks"
 _PRIVATE = ("position", "waiting_for", "broker", "broker_listening", "dashboard", "settings_refused")
@@ -47,16 +50,25 @@ def report_trial(
         {"t": span.start_s, "node": "_trial", "event": "run", **heading},
         *({"t": span.start_s, "node": "_trial", "event": "note", "text": note} for note in notes),
     )
-    entries = chain(entries, within(span, merged))
+    with fleet.store() as store:  # packs may be older than an order to forget
+        entries = Eraser(forgotten(store)).records(chain(entries, within(span, merged)))
     if not positions:
-        entries = (entry for entry in entries if entry["event"] not in _PRIVATE)
+        entries = (redact_all(entry) for entry in entries if entry["event"] not in _PRIVATE)
+    return write_trial(iter(entries), out)
 
+
+def write_trial(entries: Iterator[Entry], out: Path) -> tuple[Path, Run]:
+    """From a trial's merged log, which begins with its heading. It may be the log that is now in `out`."""
     out.mkdir(parents=True, exist_ok=True)
-    tracks, partial = Tracks(span.start_s), out / ".events.jsonl.partial"
+    heading = next(entries)
+    tracks, partial = Tracks(heading["t"]), out / ".events.jsonl.partial"
     with partial.open("wb") as log:
-        run = analyse(_copied(entries, log, tracks))
+        run = analyse(_copied(chain([heading], entries), log, tracks))
+        log.flush()
+        os.fsync(log.fileno())  # in time, an archive's is the only copy
     tracks.replace(out / TRACKS)
-    summary = {"trial": span.trial, "rounds": len(run.rounds), "seconds": round(run.end_s - run.start_s, 1)}
+    trial = run.about.get("trial")
+    summary = {"trial": trial, "rounds": len(run.rounds), "seconds": round(run.end_s - run.start_s, 1)}
     write_atomically(out / "summary.json", json.dumps(summary | run.figures(), indent=2).encode())
     page = write_report(run, out)
     partial.replace(out / "events.jsonl")
