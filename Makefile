@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test lint
+.PHONY: install install-lowest demo test test-lowest lint
 
 install: .venv/installed
 
@@ -12,11 +12,21 @@ install: .venv/installed
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+install-lowest: .venv-lowest/installed
+
+.venv-lowest/installed: pyproject.toml constraints.txt .ci/install-lowest .ci/lowest.py
+	.ci/install-lowest
+	touch $@
+
 demo: install
 	$(BIN)/vehicle-hil demo $(if $(DATA),--data "$(DATA)")
 
 test: install
 	DATA="$(DATA)" $(BIN)/pytest
+
+# What runs on a unit or the EPC, with real rounds, on Python 3.10 and the lowest versions that are declared.
+test-lowest: install-lowest
+	DATA="$(DATA)" .venv-lowest/bin/pytest $(addprefix tests/,fleetlink fleetlearn agent epc_server system)
 
 lint: install
 	$(BIN)/ruff check

@@ -5,6 +5,7 @@ It has this machine's /usr, read-only, and this environment's Python and package
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -15,12 +16,13 @@ from pathlib import Path
 
 import psutil
 
+from fleetlink.io.children import ending_with_us
 from tests import needs
 from tests.deploy.bundle import run
 
 PYTHON = "/opt/board/bin/python"
 _OWN_PYTHON = "/opt/python"  # this environment's may lie in a home folder, which a service cannot read
-_PATIENCE_S = 180
+_PATIENCE_S = 300  # the trainer runs only while nothing else on this machine wants a core
 
 
 class Container:
@@ -69,12 +71,19 @@ def booted(folder, files):
         if not Path("/run/systemd/system").exists():  # no systemd here to give it a control group
             command.append("--keep-unit")
             groups = [stack.enter_context(_child_group(parent)) for parent in _own_groups()]
+        end_with_us = ending_with_us(signal.SIGTERM)
+
+        def before_exec():
+            end_with_us()
+            for group in groups:
+                (group / "cgroup.procs").write_text("0")
+
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context(log.open("w")),
             stderr=subprocess.STDOUT,
-            preexec_fn=lambda: [(group / "cgroup.procs").write_text("0") for group in groups],
+            preexec_fn=before_exec,
         )
         stack.callback(process.wait, _PATIENCE_S)
         stack.callback(process.terminate)  # an orderly shutdown

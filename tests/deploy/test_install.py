@@ -168,5 +168,5 @@ def test_systemd_accepts_the_unit(tmp_path, name):
 
 
 def test_shellcheck_passes_the_scripts():
-    verdict = run(needs.program("shellcheck"), *DEPLOY.glob("*.sh"))
+    verdict = run(needs.program("shellcheck"), *DEPLOY.glob("*.sh"), SOURCE / ".ci/install-lowest")
     assert verdict.returncode == 0, verdict.stdout

@@ -1,9 +1,9 @@
 """A unit and its server, installed as the manual says, under the real systemd and confined as shipped."""
 
-import itertools
 import json
 import os
 import threading
+import time
 import tty
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,18 +35,16 @@ FLEET_SETTINGS = {"rounds": {"min_interval_s": 1, "min_vehicles": 1, "stop_at": 
 
 @contextmanager
 def receiver():
-    """A pseudo-terminal, on which a receiver reports five times a second."""
+    """A pseudo-terminal, on which a receiver reports once a second."""
     ours, theirs = os.openpty()
     tty.setraw(theirs)
     os.set_blocking(ours, False)
     unplugged = threading.Event()
 
     def report():
-        for second in itertools.cycle(range(60)):
+        while not unplugged.wait(1):
             with suppress(BlockingIOError):  # nobody reads
-                os.write(ours, rmc(time=f"1200{second:02}"))
-            if unplugged.wait(0.2):
-                return
+                os.write(ours, rmc(time=time.strftime("%H%M%S", time.gmtime())))
 
     thread = threading.Thread(target=report)
     thread.start()
@@ -137,7 +135,7 @@ def test_the_watchdog_hears_a_healthy_agent_and_restarts_a_stuck_one(board):
     )
     assert board.show(AGENT, "MainPID") == pid
 
-    board.output("kill", "-STOP", pid)
+    board.output("sh", "-c", f"kill -STOP {pid}")
     board.wait_until(lambda: board.show(AGENT, "NRestarts") == "1" and status(board)["position"])
     assert "Failed with result 'watchdog'" in board.journal()
     assert board.show(AGENT, "MainPID") != pid
