@@ -17,4 +17,5 @@ for requirement in map(Requirement, project["dependencies"] + optional):
     bounds = [each.version for each in requirement.specifier if each.operator in (">=", "==", "~=")]
     if not bounds:
         sys.exit(f"pyproject.toml: {requirement} has no lowest version. Give it one with >=.")
-    print(f"{requirement.name}=={Version(bounds[0]).base_version}")  # the release, not its previews
+    lowest = Version(bounds[0])
+    print(f"{requirement.name}=={lowest.base_version if lowest.is_prerelease else lowest}")
