@@ -33,7 +33,7 @@ Evidence = Annotated[dict[Text, Number], Meta(max_length=MAX_KEYS)]
 class Doubt(Message, frozen=True):
     """The EPC's doubt about one car."""
 
-    trust: Annotated[float, Meta(gt=0, le=1)]
+    trust: Annotated[float, Meta(ge=1e-3, le=1)]
     reason: Text
     """`length`, `direction` or `labels`; `disputed` if no majority says who is wrong; else `watched`."""
 

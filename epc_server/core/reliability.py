@@ -40,6 +40,8 @@ class Strikes(msgspec.Struct, frozen=True, omit_defaults=True):
     length: int = 0
     direction: int = 0
     labels: int = 0
+    unlearnt: int = 0
+    """Rounds in which it has failed to learn its disputed labels even alone."""
     outvoted: bool = False
     """It is this car's labels that are wrong, and not those of the only other car."""
 
@@ -86,11 +88,13 @@ class Reliability:
         for name in sorted(lengths.keys() | directions.keys() | labels.keys()):
             old = self.strikes.get(name, Strikes())
             label_strikes = _counted(old.labels, labels.get(name))
-            convicted = old.outvoted or name in outvoted or (old.labels > 0 and name in self._unlearnt)
+            unlearnt = min(old.unlearnt + 1, MAX_STRIKES) if label_strikes and name in self._unlearnt else 0
+            convicted = old.outvoted or name in outvoted or unlearnt == MAX_STRIKES
             new = Strikes(
                 0 if lengths.get(name) is False else _counted(old.length, lengths.get(name)),
                 _counted(old.direction, directions.get(name)),
                 label_strikes,
+                unlearnt,
                 label_strikes > 0 and convicted,
             )
             if new != old:

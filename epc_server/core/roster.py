@@ -50,8 +50,8 @@ class Presence:
     boot: int = 0
     session: int = -1
     count: int = 0
-    earlier: tuple[int, int] = (-1, 0)
-    """The session before, and its last count."""
+    restored: tuple[int, int, float] = (-1, 0, -math.inf)
+    """When it last counted from an earlier boot: that session and boot, and the time."""
     twin_at_s: float = -math.inf
     served_at_s: float = -math.inf
 
@@ -107,10 +107,12 @@ class Roster:
         same_start = report.session == seen.session
         if (same_start and report.count <= seen.count) or (not direct and report.boot < seen.boot):
             raise Refused("replayed")
-        if not same_start:
-            if report.session == seen.earlier[0] and report.count > seen.earlier[1]:
+        if self.forgotten_boot(report) is not None and seen.restored[:2] != (report.session, report.boot):
+            if (
+                now_s - seen.restored[2] < TWIN_MEMORY_S
+            ):  # once is a backup, but twins keep passing each other
                 seen.twin_at_s = now_s
-            seen.earlier = seen.session, seen.count
+            seen.restored = report.session, report.boot, now_s
         if report.boot > self.account(report.vehicle).start[0]:
             self.amend(report.vehicle, start=(report.boot, report.session))
         self.set_problem(report.vehicle, TWIN_PROBLEM if now_s - seen.twin_at_s < TWIN_MEMORY_S else "")

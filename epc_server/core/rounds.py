@@ -114,19 +114,16 @@ class Round:
     def mean(self, needed: int, least_cars: int, heaviest: dict[str, float]) -> Parts:
         """As if whoever is missing had sent zeros, so a thin round takes a small step.
 
-        Missing are cars of the quorum, cars that a part lacks for `least_cars`, and the weight that its cars
-        together lack beside the `heaviest` that has trained it lately.
+        Missing are cars of the quorum, and what a part's cars together lack of the weight of `least_cars`
+        like the `heaviest` that has trained it lately. So one car alone, whose noise nobody evens out, takes
+        half a step, and a car with a few samples hardly any.
         """
         means = {name: rule.result().astype(np.float32) for name, rule in sorted(self._rules.items())}
         for name, shares in self.shares.items():
             if self._rule.guarded and self.layout.parts[name].kind != "statistics":
                 total = math.fsum(share.weight for share in shares.values())
-                present = (
-                    len(self.updates) / needed,
-                    len(shares) / least_cars,
-                    total / heaviest.get(name, total),
-                )
-                means[name] *= np.float32(min(1.0, *present))
+                full = least_cars * heaviest[name]
+                means[name] *= np.float32(min(1.0, len(self.updates) / needed, total / full))
         return means
 
     def median_norms(self) -> dict[str, float]:

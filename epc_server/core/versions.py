@@ -113,7 +113,7 @@ class Issuer:
             )
             for part, shares in sorted(closed.shares.items())
         }
-        mean = closed.mean(needed, settings.rounds.min_vehicles, heaviest)
+        mean = closed.mean(needed, min(settings.rounds.min_vehicles, 2), heaviest)
         limits = self._limits(closed)
         # The first version's clip is loose, because no update had been seen. This bounds that round too.
         mean = bound(mean, {part: norm(values) for part, values in mean.items()}, limits)

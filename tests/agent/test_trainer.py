@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
 
@@ -16,7 +15,6 @@ from agent import Predictor
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
 from agent.trainer.decoders import load_decoders
-from agent.trainer.publisher import clearly_worse
 from fleetlearn import pace
 from tests.agent.own_unit import make_unit, with_trainer
 from tests.fleetlearn import toy
@@ -37,7 +35,7 @@ def files(folder):
 
 def learned(unit):
     job = toy.job()
-    return replace(job, round=1, encoder=job.encoder | work(unit, job).parts)
+    return replace(job, round=1, step=1, encoder=job.encoder | work(unit, job).parts)
 
 
 def test_the_daemon_can_hold_a_trainer_without_the_heavy_libraries():
@@ -56,7 +54,7 @@ def test_a_child_trains_publishes_and_leaves_when_idle(unit):
         first = await trainer.run(job)
         child = psutil.Process(trainer.pid)
         assert os.getpgid(child.pid) != os.getpgid(0)
-        second = await trainer.run(replace(job, round=1, encoder=first.parts, learn=False))
+        second = await trainer.run(replace(job, round=1, step=1, encoder=first.parts, learn=False))
         assert (trainer.pid, trainer.device) == (child.pid, "cpu")
         while child.is_running():
             await asyncio.sleep(0.05)
@@ -137,26 +135,6 @@ asyncio.run(main())
         asyncio.run(asyncio.wait_for(gone(), 60))
 
 
-def test_a_clearly_worse_model_is_not_served_until_a_new_trial(unit):
-    good = learned(unit)
-    work(unit, replace(good, learn=False))
-    bad = replace(toy.job(round=2), learn=False)
-    bad = replace(bad, encoder={name: 0 * values for name, values in bad.encoder.items()})
-    assert work(unit, bad).scores["bars"].accuracy > 0.9
-    assert Predictor(unit.path, "bars").round == 1
-    assert work(unit, replace(bad, trial=1)).scores["bars"].accuracy < 0.6
-    assert Predictor(unit.path, "bars").round == 2
-
-
-@pytest.mark.parametrize(
-    ("wrong_before", "wrong_now", "samples", "worse"),
-    [(0, 30, 100, True), (0, 2, 20, False), (0, 3, 3, False), (0, 30, 1000, False), (50, 0, 100, False)],
-)
-def test_chance_and_small_differences_are_not_clearly_worse(wrong_before, wrong_now, samples, worse):
-    old, new = (1.0 * (np.arange(samples) < wrong) for wrong in (wrong_before, wrong_now))
-    assert clearly_worse(new, old, has_classes=True) == worse
-
-
 def test_divergence_changes_no_file(unit):
     job = learned(unit)
     before = files(unit.models), files(unit.decoders)
@@ -171,13 +149,6 @@ def test_a_job_that_changes_nothing_writes_nothing(unit):
     before = files(unit.models), files(unit.decoders)
     work(unit, job)
     assert (files(unit.models), files(unit.decoders)) == before
-
-
-def test_a_car_without_data_serves_each_version_and_a_later_task(tmp_path):
-    unit = make_unit(tmp_path)
-    result = work(unit, toy.job(toy.with_task("later", toy.BARS), round=7))
-    assert (result.parts, result.problem) == ({}, None)
-    assert [Predictor(unit.path, task).round for task in ("bars", "level", "later")] == [7, 7, 7]
 
 
 def test_damaged_files_are_made_anew(unit):

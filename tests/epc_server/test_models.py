@@ -40,7 +40,7 @@ def test_a_served_graph_matches_torch_before_and_after_all_weights_change(model,
             np.testing.assert_allclose(served.predict(x.numpy()), task(x).detach(), rtol=1e-4, atol=1e-4)
             for tensor in float_state(task).values():
                 tensor.detach().add_(0.05 * torch.randn(tensor.shape))
-            path.write_bytes(fill(onnx.load(path), network, name, round + 1, trial=0))
+            path.write_bytes(fill(onnx.load(path), network, name, {"round": round + 1}))
 
 
 def test_the_seed_decides_the_first_encoder():

@@ -40,7 +40,9 @@ def with_values(update, value):
 def spoil_updates(road, name, spoil):
     """Between a car's own checks and its link."""
     member = road[name].member
-    road[name].learner._on_update = lambda update, norms: member.add(*spoil(update, norms))
+    road[name].learner._on_update = lambda update, norms, evidence: member.add(
+        *spoil(update, norms), evidence
+    )
 
 
 def standing_out(road, folder):

@@ -124,7 +124,7 @@ def test_scores_that_are_not_numbers_never_reach_the_status():
 
 def test_old_versions_are_pruned_to_their_size_and_the_first_is_kept():
     road = lone_cars("ab", {"rounds.min_interval_s": 1})
-    road.cores["epc"] = Epc(road.keys, road.policy, road.stored["epc"], history_bytes=3 * 4 * cars.SIZE)
+    road.cores["epc"] = Epc(road.keys, road.policy, road.stored["epc"], history_bytes=5 * 4 * cars.SIZE)
     road.connect("epc")
     road.run_to_round(10)
-    assert [int(number) for number, _ in stored_under(road.stored["epc"], "history/")] == [0, 8, 9, 10]
+    assert [int(number) for number, _ in stored_under(road.stored["epc"], "history/")] == [0, 6, 7, 8, 9, 10]

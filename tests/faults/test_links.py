@@ -140,10 +140,10 @@ def test_the_bytes_that_a_round_writes_to_a_cars_store_are_bounded(tmp_path):
         return [effect]
 
     intercept(road, meter)
-    road.run_to_round(DELTAS_PER_CHECKPOINT + 1)
+    road.run_to_round(DELTAS_PER_CHECKPOINT + 1, within_s=1200)
     head, member = (written[name] // (DELTAS_PER_CHECKPOINT + 1) for name in "ab")
     print(f"bytes a round: head {head}, member {member}")
-    assert 0 < member < 600_000 and head < 1_500_000
+    assert 0 < member < 200_000 and head < 400_000
 
 
 def test_transfers_finish_when_a_third_of_all_frames_is_lost_and_the_rest_comes_twice_and_out_of_order():
@@ -247,7 +247,7 @@ def test_bad_frames_are_dropped_and_counted_without_flooding_the_log():
     for _ in range(1000):
         frame = random.choice(frames)
         flipped = frame[:-1] + bytes([frame[-1] ^ 1])
-        for bad in (frame[:20], frame + bytes(1400), flipped, b"\x02" + frame[1:], random.choice(foreign)):
+        for bad in (frame[:20], frame + bytes(1400), flipped, b"\x01" + frame[1:], random.choice(foreign)):
             road.tell("a", Heard(bad))
     road.run(61)
     totals = {reason.partition(":")[0]: count for reason, count in road["a"].drops.totals.items()}

@@ -57,8 +57,16 @@ def acknowledge_on_arrival(_):
 
 
 def weigh_a_cluster_as_one_car(add):
-    def planted(self, key, sender, receipts, parts, age):
-        add(self, key, sender, receipts, {name: each / len(receipts) for name, each in parts.items()}, age)
+    def planted(self, key, sender, coded, receipts, parts, age):
+        add(
+            self,
+            key,
+            sender,
+            coded,
+            receipts,
+            {name: each / len(receipts) for name, each in parts.items()},
+            age,
+        )
 
     return planted
 

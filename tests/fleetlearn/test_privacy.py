@@ -8,7 +8,6 @@ import pytest
 from opacus.accountants import PRVAccountant
 
 from fleetlearn import accounting, dp_sgd
-from fleetlearn.evaluate import evaluate
 from fleetlearn.network import TaskState
 from fleetlearn.private_round import private_round
 from fleetlearn.samples import ArraySamples, Joined
@@ -95,7 +94,7 @@ def test_a_task_with_its_own_decoder_learns_it_but_leaves_the_encoder_alone():
     assert result.parts.keys() == {"camera"}
     assert result.parts["camera"].tobytes() == alone.parts["camera"].tobytes()
     assert (
-        evaluate(linear, job.encoder | result.parts, "own", local.of("own"), toy.bars(99, 2)).accuracy > 0.9
+        toy.score(linear, job.encoder | result.parts, "own", local.of("own"), toy.bars(99, 2)).accuracy > 0.9
     )
 
 
@@ -106,7 +105,7 @@ def test_it_learns_and_stops_at_the_budget():
         result, _ = private_round(job, LocalState(), samples, 0, seeded(job.spent.rounds))
         job = replace(job, encoder=job.encoder | result.parts, spent=result.spent)
     assert job.spent.used_up == job.privacy and 1.97 < job.spent.epsilon <= 2
-    assert evaluate(toy.MODEL, job.encoder, "bars", TaskState(), toy.bars(200, 1)).accuracy > 0.9
+    assert toy.score(toy.MODEL, job.encoder, "bars", TaskState(), toy.bars(200, 1)).accuracy > 0.9
     result, _ = private_round(job, LocalState(), samples, 0, seeded())
     assert not result.parts and result.spent == job.spent
 

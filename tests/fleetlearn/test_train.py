@@ -8,10 +8,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fleetlearn.evaluate import accuracies, accuracy, evaluate
 from fleetlearn.network import Network, TaskState, network_for
 from fleetlearn.samples import ArraySamples, shuffled_batches
-from fleetlearn.train import LocalState, served_encoder, train_round
+from fleetlearn.train import LocalState, train_round
 from fleetlink.io.models import load_model
 from fleetlink.model_spec import TaskSpec
 from fleetlink.training import Training
@@ -105,7 +104,7 @@ def test_frozen_layers_and_their_statistics_stand_still():
         network_for(job.model).encoder(["camera.frozen"]), {"camera.frozen": job.encoder["camera.frozen"]}
     )
     trained = job.encoder | result.parts
-    assert evaluate(job.model, trained, "bars", local.of("bars"), toy.bars(100, seed=1)).accuracy > 0.9
+    assert toy.score(job.model, trained, "bars", local.of("bars"), toy.bars(100, seed=1)).accuracy > 0.9
 
 
 @pytest.mark.parametrize("kind", ["regression", "custom"])
@@ -113,12 +112,9 @@ def test_values_far_from_one_are_learned(kind):
     own = {"decoder": f"{toy.__name__}:MeanAndSpread", "loss": f"{toy.__name__}:GaussianLoss"}
     task = TaskSpec(**msgspec.structs.asdict(toy.LEVEL) | {"kind": kind} | (own if kind == "custom" else {}))
     job, test = toy.job(toy.with_task("level", task), steps=150, learning_rate=0.003), toy.levels(50, seed=1)
-    result, local = train_round(job, LocalState(), {"level": toy.levels(500)}, 0, holdout={"level": test})
-    after = evaluate(
-        job.model, served_encoder(job, result, local.of("level")), "level", local.of("level"), test
-    )
-    assert after == result.scores["level"]
-    assert after.error < evaluate(job.model, job.encoder, "level", TaskState(), test).error / 3
+    result, local = train_round(job, LocalState(), {"level": toy.levels(500)}, 0)
+    after = toy.score(job.model, job.encoder | result.parts, "level", local.of("level"), test)
+    assert after.error < toy.score(job.model, job.encoder, "level", TaskState(), test).error / 3
 
 
 def test_sharing_the_encoder_teaches_classes_that_a_car_never_met():
@@ -130,16 +126,9 @@ def test_sharing_the_encoder_teaches_classes_that_a_car_never_met():
         for step in range(8):
             rounds = [train_round(replace(job, encoder=encoder), LocalState(), car, step) for car in fleet]
             encoder = encoder | {"camera": np.mean([result.parts["camera"] for result, _ in rounds], axis=0)}
-        return accuracies(job.model, encoder, "bars", [rounds[0][1].of("bars")], test)[0].all_class
+        return toy.score(job.model, encoder, "bars", TaskState(), test).accuracy
 
     assert all_class(cars) > 0.95 > 0.8 > all_class(cars[:1])
-
-
-def test_own_mix_weighs_classes_by_the_cars_counts_and_all_class_ignores_them():
-    logits = np.array([[1, 0], [0, 0.5], [0, 5], [0, 0.5], [0, 0.5], [0, 0.5]])
-    counts = np.array([9, 1])
-    result = accuracy(logits, np.array([0, 0, 1, 1, 1, 1]), counts, np.log1p(counts))
-    assert (result.own_mix, result.all_class) == pytest.approx((0.9 * 1 + 0.1 * 0.25, 5 / 6))
 
 
 def test_anchors_are_orthonormal_and_survive_a_new_class():

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fleetlearn.network import initial_encoder
+from fleetlearn.evaluate import evaluate
+from fleetlearn.network import initial_encoder, network_for
 from fleetlearn.samples import ArraySamples
 from fleetlink.model_spec import ModelSpec, PartSpec, TaskSpec
 from fleetlink.training import Training, TrainJob
@@ -40,7 +41,12 @@ def levels(count, seed=0):
 
 
 def job(model=MODEL, round=0, **training):
-    return TrainJob(round, 0, 0, model, Training(**training), *initial_encoder(model))
+    return TrainJob(round, round, 0, model, Training(**training), *initial_encoder(model))
+
+
+def score(model, encoder, task, state, test):
+    network = network_for(model)
+    return evaluate(network, task, network.task_weights(task, encoder, state), test)
 
 
 def with_camera(module, **fields):

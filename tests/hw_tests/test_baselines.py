@@ -1,10 +1,12 @@
 """The baselines' equations, on the `paper` model, which has a stem and decoders to train."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from agent.trainer.candidates import Means
 from fleetlearn.network import initial_encoder
 from fleetlearn.samples import ArraySamples
 from fleetlearn.train import LocalState, train_round
@@ -13,6 +15,7 @@ from fleetlink.io.models import load_model
 from fleetlink.training import Training, TrainJob
 from hw_tests.baselines import baseline
 from hw_tests.baselines.task_models import TaskModels
+from hw_tests.learning.methods import accuracies
 
 MODEL = load_model("paper", 1)
 MODELS = TaskModels(MODEL)
@@ -57,8 +60,8 @@ def assert_pulled(pulled, free, own, centre, pull):
 
 def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
     ditto, job, data = baseline("ditto", MODEL, {}), job_at(1), samples(0, "gtsrb")
-    _, personal = ditto.train(job_at(2), None, data, 7)
-    sent, _ = ditto.train(job, personal, data, 7)
+    _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
+    sent, _ = ditto.train(job, personal, Means(data, {}, 7, os.urandom))
     decoders = {"gtsrb": MODELS.decoder("gtsrb", job.encoder)}
     plain, local = products_round(MODELS.encoder("gtsrb", job.encoder), decoders, data)
     assert sent.parts.keys() == {"gtsrb/shared", "gtsrb:decoder"}
@@ -69,8 +72,8 @@ def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
 def test_ditto_draws_the_personal_model_towards_the_global_one():
     job, data = job_at(1), samples(0, "mnist")
     ditto = baseline("ditto", MODEL, {"pull": 2})
-    _, personal = ditto.train(job_at(2), None, data, 7)
-    own, pulled = personal["mnist"], ditto.train(job, personal, data, 7)[1]["mnist"]
+    _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
+    own, pulled = personal["mnist"], ditto.train(job, personal, Means(data, {}, 7, os.urandom))[1]["mnist"]
     decoder = own.local.of("mnist").weights
     free, local = products_round(own.parts, {"mnist": decoder}, data)
     assert_pulled(pulled.parts, free.parts, own.parts, MODELS.encoder("mnist", job.encoder), 2)
@@ -81,9 +84,9 @@ def test_ditto_draws_the_personal_model_towards_the_global_one():
 def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_its_change():
     job, data = job_at(1), samples(0, "mnist")
     m_fed = baseline("m-fed", MODEL, {"pull": 2})
-    _, kept = m_fed.train(job_at(2), None, data, 7)
+    _, kept = m_fed.train(job_at(2), None, Means(data, {}, 7, os.urandom))
     own = kept.local.of("mnist").weights
-    sent, kept = m_fed.train(job, kept, data, 7)
+    sent, kept = m_fed.train(job, kept, Means(data, {}, 7, os.urandom))
     free, local = products_round(m_fed.global_encoder(job.encoder), {"mnist": own}, data)
     pulled = kept.local.of("mnist").weights
     assert_pulled(pulled, local.of("mnist").weights, own, MODELS.decoder("mnist", job.encoder), 2)
@@ -97,7 +100,11 @@ def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
     m_fed, job, kept = baseline("m-fed", MODEL, {}), job_at(1), [None, None]
     for round in range(3):
         sent, kept = zip(
-            *(m_fed.train(job, kept[car], samples(car, "mnist"), round) for car in (0, 1)), strict=True
+            *(
+                m_fed.train(job, kept[car], Means(samples(car, "mnist"), {}, round, os.urandom))
+                for car in (0, 1)
+            ),
+            strict=True,
         )
         means = {name: (sent[0].parts[name] + sent[1].parts[name]) / 2 for name in sent[0].parts}
         job = replace(job, encoder=job.encoder | means)
@@ -109,7 +116,10 @@ def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
 def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_cars():
     m_fed, job = baseline("m-fed", MODEL, {}), job_at(1)
     hands = [["mnist"], ["mnist"], ["gtsrb"], ["mnist", "gtsrb"]]
-    cars = [m_fed.train(job, None, samples(car, *tasks), 7) for car, tasks in enumerate(hands)]
+    cars = [
+        m_fed.train(job, None, Means(samples(car, *tasks), {}, 7, os.urandom))
+        for car, tasks in enumerate(hands)
+    ]
     by_the_epc = {
         name: np.mean([sent.parts[name] for sent, _ in cars if name in sent.parts], axis=0)
         for name in job.encoder
@@ -122,7 +132,7 @@ def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_ca
 @pytest.mark.parametrize("name", ["ditto", "m-fed"])
 def test_a_car_that_diverges_sends_nothing(name):
     job = replace(job_at(1), training=Training(steps=20, learning_rate=1e6, max_gradient_norm=0))
-    sent, kept = baseline(name, MODEL, {}).train(job, None, samples(0, "mnist"), 7)
+    sent, kept = baseline(name, MODEL, {}).train(job, None, Means(samples(0, "mnist"), {}, 7, os.urandom))
     assert "diverged" in sent.problem
     assert not sent.parts
     assert kept is None
@@ -132,3 +142,8 @@ def test_a_car_that_diverges_sends_nothing(name):
 def test_a_bad_option_is_named(options):
     with pytest.raises(UserError, match=f"method_options.{next(iter(options))}"):
         baseline("ditto", MODEL, options)
+
+
+def test_own_mix_weighs_the_same_answers_by_the_cars_counts():
+    result = accuracies(np.array([0, 1, 1, 1, 1, 1]), np.array([0, 0, 1, 1, 1, 1]), np.array([9, 1]))
+    assert result == pytest.approx({"own_mix": 0.9 * 0.5 + 0.1 * 1, "all_class": 5 / 6})

@@ -79,8 +79,8 @@ def test_parts_are_averaged_over_the_cars_that_trained_them():
     road.add("b")
     road.run_to_round(2)
     values = {name: set(part.tolist()) for name, part in road["b"].line.encoder.items()}
-    # Two steps with momentum make 2.5; statistics are plain values, and take none.
-    assert values == {"camera": {2.25}, "motion": {1.3125}, "idle": {1}, "stats": {7}, "ice": {1}}
+    # Two steps with momentum make 2.5; statistics are plain values, and take none. One car takes half a step.
+    assert values == {"camera": {2.25}, "motion": {1.15625}, "idle": {1}, "stats": {7}, "ice": {1}}
 
 
 def test_a_thin_round_takes_a_small_step_and_a_late_update_counts_less():

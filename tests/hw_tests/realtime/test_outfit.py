@@ -24,7 +24,6 @@ def test_a_trained_decoder_is_scored_with_the_encoder_that_it_was_trained_with(t
     trained = Worker(unit, TrainerSettings(gpu=False)).run(job).parts
 
     files = wire.read_files(unit.path, unit.models, unit.decoders)
-    kept = learnt_by(wire.Result(0, "", files), plan.model, tmp_path / "bench")
-    assert kept.local.of("digits").weights
+    kept = learnt_by(wire.Result(0, "", files), plan.model, {}, tmp_path / "bench")
     assert not np.array_equal(trained["shared"], plan.encoder["shared"])
-    np.testing.assert_array_equal(kept.parts["shared"], trained["shared"])
+    np.testing.assert_array_equal(kept.served("digits").weights.encoder["shared"], trained["shared"])
