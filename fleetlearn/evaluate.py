@@ -16,7 +16,7 @@ from fleetlink.serving import Score
 HOLDOUT_SAMPLES = 256  # scoring this many costs about a tenth of a round's training
 _CHECKED_SAMPLES = 128
 _FEWEST_CHECKED = 30
-_FEWEST_PROMISED = 10  # right answers beyond chance; with fewer, bad luck looks like bad labels
+_MOST_CHANCE = 0.9  # beyond it nearly all labels and answers are of one class
 _BATCH = 32  # no more memory than a training step
 
 
@@ -70,9 +70,10 @@ def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | 
     answers = probabilities.argmax(1)
     chance = float(np.mean(answers[:, None] == labels))
     right, promised = float(np.mean(answers == labels)), float(probabilities.max(1).mean())
-    if (promised - chance) * len(labels) < _FEWEST_PROMISED:
+    if chance > _MOST_CHANCE:
         return None
-    return LabelCheck(*(min(max((share - chance) / (1 - chance), -1), 1) for share in (right, promised)))
+    agreement, confidence = (max((share - chance) / (1 - chance), -1) for share in (right, min(promised, 1)))
+    return LabelCheck(agreement, confidence, len(labels))
 
 
 def _in_order(samples: Samples, size: int) -> Iterator[NDArray[np.int64]]:

@@ -44,6 +44,7 @@ class LabelCheck(Message, frozen=True):
     agreement: Annotated[float, Meta(ge=-1, le=1)]
     confidence: Annotated[float, Meta(ge=-1, le=1)]
     """The agreement that its own probabilities promise."""
+    samples: Number
 
 
 # Signed documents

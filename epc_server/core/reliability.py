@@ -28,6 +28,8 @@ MUCH_MORE_EVIDENCE = (
 )
 # A model's agreement with a car's labels, as a share of what its confidence promises.
 CONTRADICTED, FITTING = 0.4, 0.6
+MOST_MODESTY = 4.0
+FEWEST_RIGHT = 12  # answers beyond chance; with fewer, bad luck looks like bad labels
 FAMILIAR = 0.8  # of the others' confidence. Below it the samples are new to the model, and not mislabelled
 TORN = 0.7  # confidence; between two cars that contradict each other it cannot pass about a half
 UNLEARNT = 0.1  # of the way from chance to always right
@@ -113,19 +115,24 @@ class Reliability:
 
     def _contradicted(self) -> tuple[Verdicts, set[str]]:
         """The fleet's model is as sure of this car's samples as of the others', yet its labels differ."""
-        verdicts = {name: False for name, checks in self._checks.items() if all(map(_fits, checks.values()))}
-        outvoted = set()
+        verdicts, outvoted = dict.fromkeys(self._checks, False), set()
         for task in {task for checks in self._checks.values() for task in checks}:
             checks = {name: check for name, each in self._checks.items() if (check := each.get(task))}
-            fitting = [check.confidence for check in checks.values() if _fits(check)]
+            fitting = [check for check in checks.values() if _fits(check)]
             if not fitting or 2 * len(fitting) < len(checks):
                 continue
-            familiar = FAMILIAR * statistics.median(fitting)
+            familiar = FAMILIAR * statistics.median(check.confidence for check in fitting)
+            # A young model is right more often than it promises.
+            modesty = statistics.median_high(check.agreement / check.confidence for check in fitting)
             for name, check in checks.items():
-                if check.agreement < CONTRADICTED * check.confidence and check.confidence >= familiar:
+                expected = check.confidence * min(max(modesty, 1), MOST_MODESTY)
+                telling = expected * check.samples >= FEWEST_RIGHT and check.confidence >= familiar
+                if telling and check.agreement < CONTRADICTED * expected:
                     verdicts[name] = True
-                    if len(fitting) > 1 and 2 * len(fitting) > len(checks):
+                    if not _fits(check) and len(fitting) > 1 and 2 * len(fitting) > len(checks):
                         outvoted.add(name)
+                elif telling and check.agreement < FITTING * expected and not verdicts.get(name):
+                    verdicts.pop(name, None)
         return verdicts, outvoted
 
     def _lesser_of_a_torn_pair(self, closed: Round, cosines: dict[bytes, float]) -> str | None:
@@ -147,7 +154,9 @@ class Reliability:
 
 
 def _fits(check: LabelCheck | None) -> bool:
-    return check is not None and check.agreement >= FITTING * check.confidence
+    if check is None or check.agreement * check.samples < FEWEST_RIGHT:
+        return False
+    return check.agreement >= FITTING * check.confidence > 0
 
 
 def _counted(strikes: int, fault: bool | None) -> int:
@@ -177,7 +186,7 @@ def _opposed(closed: Round, cosines: dict[bytes, float]) -> Verdicts:
         if len(cosines) > 2:
             opposed = stands_out(key, cosines)
         else:  # the other is a cluster whose head found no discord in it
-            opposed = cosine < 2 * OPPOSED and 3 * each.vehicles <= cars
+            opposed = cosine < OPPOSED and 3 * each.vehicles <= cars
         if opposed or cosine > 0:
             verdicts[each.vehicle] = verdicts.get(each.vehicle, False) or opposed
     return verdicts

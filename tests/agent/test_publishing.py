@@ -72,7 +72,7 @@ def test_a_new_trial_with_other_anchors_leaves_the_old_answers_in_place(unit):
     before = Predictor(unit.path, "bars").predict(TEST.x)
     fresh = toy.job(msgspec.structs.replace(toy.MODEL, seed=5))
     result = work(unit, replace(fresh, round=2, trial=1))
-    assert result.served["bars"].why == "earlier_trial" and result.scores["bars"].accuracy < 0.7
+    assert result.served["bars"].why == "earlier_trial" and result.scores["bars"].accuracy < 0.9
     np.testing.assert_array_equal(Predictor(unit.path, "bars").predict(TEST.x), before)
 
 

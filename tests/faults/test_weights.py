@@ -13,7 +13,7 @@ from tests.faults import cars
 from tests.faults.cars import SIZE, cluster, lone_cars
 
 EXACT = {"codec": "float32", "aggregation.optimizer": "fedavg"}
-FITS, CONTRADICTS, UNFAMILIAR = LabelCheck(0.9, 0.9), LabelCheck(0.0, 0.9), LabelCheck(0.1, 0.4)
+FITS, CONTRADICTS, UNFAMILIAR = (LabelCheck(*pair, 128) for pair in [(0.9, 0.9), (0.0, 0.9), (0.1, 0.4)])
 
 
 def marking(evidence):
@@ -42,7 +42,7 @@ def agreeing(factors=None, checks=None):
         common, own = (
             np.random.default_rng([job.round, seed]).normal(0, 0.01, SIZE) for seed in (0, ord(name))
         )
-        step = (factors or {}).get(name, 1) * (0.5 * common + own)
+        step = (factors or {}).get(name, 1) * (0.7 * common + own)
         return TrainResult(
             {"camera": job.encoder["camera"] + step.astype("f4")},
             label_checks={"signs": checks[name]} if checks else {},
