@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +19,10 @@ from fleetlink.io.files import write_atomically
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE
 from fleetlink.transfer import MAX_PACKET_BYTES
 
-CONFIG_FILE = "mosquitto.conf"
+CONFIG_FILE, START_FILE, SERVICE_FILE = "mosquitto.conf", "start.sh", "systemd.conf"
 
 _CONFIG = """\
-# Written by epc-server. Run it with: mosquitto -c {folder}/mosquitto.conf
+# Written by epc-server. Run it with: sh {folder}/start.sh
 user {user}
 listener {port} {bind}
 cafile {folder}/{ca}
@@ -38,6 +39,18 @@ max_packet_size {max_packet_bytes}
 # A whole round's contributions may wait for the EPC.
 max_queued_messages 100000
 max_queued_bytes 1000000000
+"""
+# Mosquitto keeps the limit of 1,024 open files that it is started with, and has no setting for it.
+_START = """\
+# Written by epc-server. Starts Mosquitto, or the program that is named, with room for a connection per car.
+ulimit -n "$(ulimit -Hn)"
+PATH="$PATH:/usr/sbin"
+exec "${{1:-mosquitto}}" -c {config}
+"""
+_SERVICE = """\
+# Written by epc-server. In mosquitto.service.d/, it makes room for a connection per car.
+[Service]
+LimitNOFILE=65536
 """
 
 
@@ -71,6 +84,14 @@ def write_config(fleet: Fleet, folder: Path, seen_as: Path | None = None, user: 
     write_atomically(folder / "revoked.crl", Authority.load(fleet.keys).revocation_list(serials))
     write_atomically(folder / "acl", _access_rules(names).encode())
     write_atomically(folder / CONFIG_FILE, config.encode())
+    write_atomically(
+        folder / START_FILE, _START.format(config=shlex.quote(str(seen_as / CONFIG_FILE))).encode()
+    )
+    write_atomically(folder / SERVICE_FILE, _SERVICE.encode())
+
+
+def start_command(folder: Path) -> list[str]:
+    return ["sh", str(folder / START_FILE)]
 
 
 def reload_mosquitto(folder: Path) -> bool:

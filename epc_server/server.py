@@ -62,7 +62,12 @@ class Server(Driver[Epc]):
                 context = tls_context(self._fleet.broker, server=True)
                 running.enter_context(
                     embedded_broker(
-                        broker.bind, address.port, context, self._is_revoked, self._turned_away.append
+                        broker.bind,
+                        address.port,
+                        context,
+                        self._is_revoked,
+                        self._turned_away.append,
+                        lambda: self.core.line.max_parcel_bytes,
                     )
                 )
                 address = address._replace(host=_LOOPBACK_FOR.get(broker.bind, broker.bind))

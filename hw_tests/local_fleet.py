@@ -14,7 +14,7 @@ from agent.samples.store import SampleStore
 from agent.status import Status, unit_status
 from epc_server.creation import create_fleet, enroll
 from epc_server.fleet import Fleet
-from epc_server.mosquitto import CONFIG_FILE, write_config
+from epc_server.mosquitto import start_command, write_config
 from epc_server.status import fleet_status
 from fleetlink.address import BrokerAddress
 from fleetlink.errors import UserError
@@ -49,7 +49,7 @@ class LocalFleet:
         self.fleet = Fleet.open(folder / "fleet")
         if mosquitto is not None:
             write_config(self.fleet, self.fleet.broker)
-            self._commands[BROKER] = [mosquitto, "-c", str(self.fleet.broker / CONFIG_FILE)]
+            self._commands[BROKER] = [*start_command(self.fleet.broker), mosquitto]
 
     def __enter__(self) -> "LocalFleet":
         return self

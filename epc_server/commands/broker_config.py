@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -16,7 +17,11 @@ from epc_server.fleet import Fleet, fleet_argument
 @click.option("--user", help="The user that Mosquitto runs as, who must own the files.  [default: you]")
 def command(fleet: Fleet, out: Path, seen_as: Path | None, user: str | None) -> None:
     """Write Mosquitto's configuration, certificate, access rules and revocation list."""
-    from epc_server.mosquitto import CONFIG_FILE, write_config
+    from epc_server.mosquitto import SERVICE_FILE, start_command, write_config
 
     write_config(fleet, out, seen_as, user)
-    click.echo(f"Run: mosquitto -c {(seen_as or out.absolute()) / CONFIG_FILE}")
+    folder = seen_as or out.absolute()
+    click.echo(f"Run: {shlex.join(start_command(folder))}")
+    click.echo(
+        f"For Mosquitto's service, copy {folder / SERVICE_FILE} to /etc/systemd/system/mosquitto.service.d/"
+    )

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -20,7 +21,7 @@ def command(
     from epc_server.costs import round_costs
     from epc_server.creation import create_fleet
     from epc_server.fleet import Fleet
-    from epc_server.mosquitto import CONFIG_FILE, write_config
+    from epc_server.mosquitto import start_command, write_config
     from fleetlink.io.models import load_model
 
     try:
@@ -38,5 +39,5 @@ def command(
     click.echo(f"Cars will dial {address}; the broker listens on {settings.broker.bind}.")
     if broker:
         write_config(fleet, fleet.broker)
-        click.echo(f"For Mosquitto, run: mosquitto -c {fleet.broker / CONFIG_FILE}")
+        click.echo(f"For Mosquitto, run: {shlex.join(start_command(fleet.broker))}")
     click.echo(f"Next: epc-server enroll {folder} NAME --out UNIT")

@@ -9,7 +9,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing
 from typing import Any
 
 from paho.mqtt import client as paho
@@ -19,13 +20,12 @@ from paho.mqtt.reasoncodes import ReasonCode
 from fleetlink import topics
 from fleetlink.address import BrokerAddress
 from fleetlink.events import Connected, Delivered, Disconnected, Event
+from fleetlink.io.paho_loop import PahoLoop
 
 KEEP_ALIVE_S = 30  # a half-open connection is noticed within twice this
 FIRST_RETRY_S, MAX_RETRY_S = 0.5, 15.0
 MAX_QUEUED = 20_000  # messages going out: a round's acknowledgements in a large fleet
 MAX_IN_PAHO = 256  # of those; it takes kilobytes to hold one, so the rest wait here
-FEED_EVERY_S = 0.01
-MAX_UNHANDLED = 64  # messages coming in; beyond this we stop reading, and the broker holds them
 _PACKET_HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 _TCP_INFO = struct.Struct("=128xQII56xQ")  # linux/tcp.h: bytes_received, segs_out, segs_in, bytes_sent
 
@@ -44,7 +44,8 @@ class MqttLink:
         self._backlog: deque[tuple[str, bytes]] = deque()
         self._earlier_bytes = (0, 0)
         self._current_bytes = (0, 0)
-        self._allowed, self._ended = asyncio.Event(), asyncio.Event()
+        self._allowed, self._stir = asyncio.Event(), asyncio.Event()
+        self._ended = False
         self._allowed.set()
         self.problem: str | None = None
         tls.sslsocket_class = _noting_handshakes(self._note_bytes)
@@ -59,13 +60,18 @@ class MqttLink:
             self._allowed.set()
         else:
             self._allowed.clear()
-            self._ended.set()
+            self._ended = True
+            self._stir.set()
 
     def publish(self, topic: str, payload: bytes) -> None:
-        if self._client is not None and self._allowed.is_set() and len(self._backlog) < MAX_QUEUED:
-            self._backlog.append((topic, payload))
-            if len(self._backlog) == 1:
-                self._feed()
+        if self._client is None or self._ended:
+            return
+        if len(self._backlog) >= MAX_QUEUED:
+            self.problem = f"the broker at {self._broker} takes messages too slowly, so some are dropped"
+            return
+        self._backlog.append((topic, payload))
+        if len(self._backlog) == 1:
+            self._feed()
 
     def subscribe(self, topic: str, wanted: bool) -> None:
         if self._client is not None and wanted:
@@ -92,70 +98,81 @@ class MqttLink:
         while self._backlog and self._client is not None:
             topic, payload = self._backlog[0]
             if self._client.publish(topic, payload, _qos(topic)).rc == paho.MQTT_ERR_QUEUE_SIZE:
-                asyncio.get_running_loop().call_later(FEED_EVERY_S, self._feed)
                 return
             self._backlog.popleft()
+            if not self._backlog:
+                self.problem = None
 
     def _note_bytes(self, connection: Any) -> None:
         self._current_bytes = _carried(connection) or self._current_bytes
 
     async def _connection(self) -> None:
-        loop, ended, room = asyncio.get_running_loop(), asyncio.Event(), threading.Semaphore(MAX_UNHANDLED)
-        self._ended = ended
+        """Whatever ends it, `problem` then says what."""
+        self._ended = False
         client = paho.Client(CallbackAPIVersion.VERSION2, self._name, reconnect_on_failure=False)
         client.tls_set_context(self._tls)
         client.max_queued_messages_set(MAX_IN_PAHO)
-
-        def soon(callback: Callable[..., None], *arguments: Any) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(callback, *arguments)
-
-        def connected(reason: ReasonCode) -> None:
-            if reason.is_failure:
-                self.problem = f"the broker at {self._broker} refuses this identity ({reason})"
-            elif not ended.is_set():
-                self._client, self.problem = client, None
-                self._tell(Connected())
-
-        def delivered(event: Delivered) -> None:
-            room.release()
-            if not ended.is_set():
-                self._tell(event)
-
-        def on_message(_client: Any, _data: Any, message: paho.MQTTMessage) -> None:
-            if room.acquire(timeout=KEEP_ALIVE_S):
-                soon(delivered, Delivered(message.topic, bytes(message.payload)))
-
-        def connect() -> None:
-            try:
-                client.connect(self._broker.host, self._broker.port, KEEP_ALIVE_S)
-                client.disconnect() if ended.is_set() else client.loop_start()
-            except OSError as error:
-                self.problem = _explain(error, self._broker)
-                soon(ended.set)
-
-        client.on_connect = lambda _client, _data, _flags, reason, _properties: soon(connected, reason)
-        client.on_disconnect = lambda *_: soon(ended.set)
-        client.on_socket_open = lambda _client, _data, opened: _send_at_once(opened)
-        client.on_socket_close = lambda _client, _data, closing: self._note_bytes(closing)
-        client.on_message = on_message
-        # Its own thread, because a look-up or a handshake can block for long, and must not delay a stop.
-        threading.Thread(target=connect, daemon=True).start()
         try:
-            await ended.wait()
+            await _dial(client, self._broker)
+        except Exception as error:
+            self.problem = _explain(error, self._broker)
+        else:
+            with closing(PahoLoop(client, self._stir, self._note_bytes)) as network:
+                self.problem = f"the broker at {self._broker} {await self._converse(client, network)}"
         finally:
-            ended.set()
             was_connected, self._earlier_bytes = self.connected, self.bytes_up_and_down()
             self._client, self._current_bytes = None, (0, 0)
             self._backlog.clear()
-            client.on_socket_close = None
-            client.disconnect()
         if was_connected:
             self._tell(Disconnected())
-        self.problem = self.problem or (
-            f"the broker at {self._broker} closed the connection: "
+
+    async def _converse(self, client: paho.Client, network: PahoLoop) -> str:
+        """Returns how the broker ended it. The core is told outside paho, so that its faults get out."""
+        arrived: deque[ReasonCode | Delivered] = deque()
+        client.on_connect = lambda _client, _data, _flags, reason, _properties: arrived.append(reason)
+        client.on_message = lambda _client, _data, got: arrived.append(
+            Delivered(got.topic, bytes(got.payload))
+        )
+        while network.open and not self._ended:
+            try:
+                await network.step()
+            except Exception as error:  # paho lets some malformed packets raise
+                return f"sent what the MQTT client cannot read ({error!r})"
+            while arrived and not self._ended:
+                if isinstance(event := arrived.popleft(), Delivered):
+                    self._tell(event)
+                elif event.is_failure:
+                    return f"refuses this identity ({event})"
+                else:
+                    self._client, self.problem = client, None
+                    self._tell(Connected())
+            self._feed()
+        return (
+            "closed the connection: "
             "it stopped, the link broke, or this identity is revoked or in use elsewhere"
         )
+
+
+async def _dial(client: paho.Client, broker: BrokerAddress) -> None:
+    """In a thread, because a look-up or a handshake can block for long, and must not delay a stop."""
+    dialled: Future[None] = Future()
+    dialled.set_running_or_notify_cancel()
+
+    def connect() -> None:
+        try:
+            client.connect(broker.host, broker.port, KEEP_ALIVE_S)
+        except Exception as error:
+            dialled.set_exception(error)
+        else:
+            dialled.set_result(None)
+
+    client.on_socket_open = lambda _client, _data, opened: _send_at_once(opened)
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        await asyncio.wrap_future(dialled)
+    except asyncio.CancelledError:
+        dialled.add_done_callback(lambda _: client.disconnect())
+        raise
 
 
 def _qos(topic: str) -> int:
@@ -182,13 +199,13 @@ def _noting_handshakes(note: Callable[[ssl.SSLSocket], None]) -> type[ssl.SSLSoc
 def _carried(connection: Any) -> tuple[int, int] | None:
     try:
         info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-    except (OSError, AttributeError):  # paho's thread has just closed it
+    except (OSError, AttributeError):  # paho has closed it
         return None
     received, packets_out, packets_in, sent = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
     return sent + packets_out * _PACKET_HEADER_BYTES, received + packets_in * _PACKET_HEADER_BYTES
 
 
-def _explain(error: OSError, broker: BrokerAddress) -> str:
+def _explain(error: Exception, broker: BrokerAddress) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the broker at {broker} is another fleet's, or has another host name ({error.verify_message})"
-    return f"the broker at {broker} cannot be reached ({error.strerror or error})"
+    return f"the broker at {broker} cannot be reached ({getattr(error, 'strerror', None) or error})"

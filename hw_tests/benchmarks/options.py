@@ -1,6 +1,8 @@
 """What the `bench` commands share."""
 
 import json
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from fleetlink.errors import UserError
 from hw_tests.benchmarks.targets import Figures, Target, as_text, judged
 
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -31,6 +34,13 @@ flower_env_option = click.option(
     show_envvar=True,
     help="Where pip installs Flower at the first run.  [default: ~/.cache/vehicle-agent/flower]",
 )
+
+
+def find_mosquitto() -> str:
+    mosquitto = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
+    if mosquitto is None:
+        raise UserError("mosquitto is not installed. On Debian: apt-get install mosquitto")
+    return mosquitto
 
 
 @contextmanager

@@ -56,11 +56,15 @@ def as_text(result: Figures) -> str:
     rows = [
         [
             each["what"],
-            NOT_RUN if each["value"] is None else f"{each['value']:.3g}",
-            f"≥ {each['at_least']:.3g}" if each["at_most"] is None else f"≤ {each['at_most']:.3g}",
+            NOT_RUN if each["value"] is None else _number(each["value"]),
+            f"≥ {_number(each['at_least'])}" if each["at_most"] is None else f"≤ {_number(each['at_most'])}",
             {True: "met", False: "MISSED", None: ""}[each["met"]],
         ]
         for each in result["targets"]
     ]
     title = "{processor}, {cores} cores, load {load:.1f}".format_map(result["machine"])
     return table(title, ["what", "measured", "target", "verdict"], rows) + "\n\n--json has every figure."
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -18,8 +18,10 @@ from epc_server.certificates import Authority
 from epc_server.core.founding import unit_state
 from epc_server.models import build_model
 from fleetlink.address import BrokerAddress
+from fleetlink.effects import Effects
 from fleetlink.errors import UserError
 from fleetlink.io.tls import CERTIFICATE_FILE, KEY_FILE, tls_context
+from fleetlink.version import Line
 from hw_tests.realtime import outfit
 from hw_tests.realtime.bridge import Envoy, reading_lists
 from hw_tests.realtime.mixed_run import MixedRun
@@ -106,7 +108,10 @@ class Rig:
         with socket.create_server((LOOPBACK, 0)) as probe:
             address = BrokerAddress(*probe.getsockname())
         tls = tls_context(self._scratch, server=True)
-        self._stack.enter_context(embedded_broker(*address, tls, lambda _name: False))
+        largest = Line(run.world.epc.stored, Effects()).max_parcel_bytes
+        self._stack.enter_context(
+            embedded_broker(*address, tls, lambda _name: False, max_parcel_bytes=lambda: largest)
+        )
         through_broker = {name for name, unit in run.plan.units.items() if unit.v2v.kind == "mqtt"}
         simulated = through_broker.difference(real) if through_broker.intersection(real) else ()
         for name, reads in reading_lists(simulated).items():

@@ -1,9 +1,10 @@
 """The real MQTT client and the real V2V socket, when what is behind them comes and goes."""
 
 import asyncio
+import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from fleetlink import topics
 from fleetlink.address import BrokerAddress
 from fleetlink.events import Connected, Delivered, Disconnected
 from fleetlink.io import mqtt
+from fleetlink.io.open_files import raise_open_file_limit
 from fleetlink.io.tls import tls_context
 from hw_tests.local_fleet import free_port
 from tests import needs
@@ -110,6 +112,94 @@ def test_a_connection_that_goes_silent_is_given_up(keys, monkeypatch, silent_fro
 
     with broker(keys, port):
         asyncio.run(scenario())
+
+
+async def problem_of(link):
+    while link.problem is None:
+        await asyncio.sleep(0.01)
+    return link.problem
+
+
+def test_a_link_works_with_over_1024_descriptors_open(keys):
+    port, echo = free_port(), Delivered(topics.v2v("car", "car"), b"hello")
+
+    async def scenario():
+        async with dialling(keys, port) as (link, next_event):
+            assert await next_event() == Connected()
+            link.subscribe(topics.v2v("car", "+"), True)
+            link.publish(echo.topic, echo.payload)
+            assert await next_event() == echo
+
+    needs.need(raise_open_file_limit() > 2048, "a limit of over 2,048 open files")
+    with ExitStack() as stack:
+        for _ in range(1100):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        with broker(keys, port):
+            asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        (b"\x20\x02\x00\x05", "refuses this identity"),
+        (b"\x20\x02\x00\x00" + b"\x30\x03\x00\x01\xff", "cannot read"),  # a topic that is not UTF-8
+        (b"\xf0\x00", "closed the connection"),
+    ],
+)
+def test_whatever_a_broker_answers_the_link_says_why_it_ended_and_dials_again(keys, answer, problem):
+    async def scenario():
+        callers = asyncio.Queue()
+
+        async def attend(reader, writer):
+            await reader.read(1024)
+            writer.write(answer)
+            callers.put_nowait(writer)
+
+        tls = tls_context(keys / "broker", server=True)
+        server = await asyncio.start_server(attend, "127.0.0.1", 0, ssl=tls)
+        async with dialling(keys, server.sockets[0].getsockname()[1]) as (link, _):
+            first = await callers.get()
+            assert problem in await problem_of(link)
+            assert await callers.get() is not first
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
+
+
+def test_a_fault_of_any_kind_in_dialling_shows(keys):
+    async def scenario():
+        # Too long for IDNA, which raises before any look-up, and raises no OSError.
+        link = mqtt.MqttLink(BrokerAddress(64 * "a", 1), "car", tls_context(keys / "car"), print)
+        running = asyncio.create_task(link.run())
+        assert "cannot be reached" in await problem_of(link) and not running.done()
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
+
+
+def test_a_fault_in_the_core_is_not_taken_for_the_brokers(keys):
+    port = free_port()
+    link = mqtt.MqttLink(BrokerAddress("127.0.0.1", port), "car", tls_context(keys / "car"), lambda _: 1 / 0)
+    with broker(keys, port), pytest.raises(ZeroDivisionError):
+        asyncio.run(asyncio.wait_for(link.run(), 60))
+
+
+def test_a_link_says_when_it_drops_messages_and_when_that_is_over(keys, monkeypatch):
+    monkeypatch.setattr(mqtt, "MAX_QUEUED", 10)
+    port = free_port()
+
+    async def scenario():
+        async with dialling(keys, port) as (link, next_event):
+            assert await next_event() == Connected()
+            for _ in range(mqtt.MAX_IN_PAHO + mqtt.MAX_QUEUED):
+                link.publish(topics.up("car"), b"fits")
+            assert link.problem is None
+            link.publish(topics.up("car"), b"does not")
+            assert "dropped" in link.problem
+            while link.problem:
+                await asyncio.sleep(0.01)
+            assert link.connected
+
+    with broker(keys, port):
+        asyncio.run(asyncio.wait_for(scenario(), 60))
 
 
 RADIO = """

@@ -5,7 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from hw_tests.benchmarks import city, footprint
+from fleetlink.io.open_files import raise_open_file_limit
+from hw_tests.benchmarks import city, connections, footprint
 from hw_tests.benchmarks.targets import Target, as_text, judged
 from hw_tests.cli import main
 from tests import needs
@@ -67,3 +68,13 @@ def test_the_epc_counts_every_car_of_the_crowd():
     result = bench("epc", "--cars=300", "--no-flower")
     assert (result["small"]["cars"], result["large"]["cars"]) == (30, 300)
     assert result["targets"][0]["value"] == result["large"]["round_s"] / result["small"]["round_s"]
+
+
+@pytest.mark.parametrize("broker", ["embedded", "mosquitto"])
+def test_a_broker_that_starts_with_1024_open_files_serves_more_cars_than_that(broker, monkeypatch):
+    if broker == "mosquitto":
+        needs.program("mosquitto")
+    needs.need(raise_open_file_limit() >= 1100 + connections.SPARE_FILES, "a higher `ulimit -Hn`")
+    monkeypatch.setattr(connections, "PATIENCE_S", 120)
+    figures = bench("connections", "--cars=1100", f"--broker={broker}")[broker]
+    assert (figures["connected"], figures["lost"]) == (1100, 0)

@@ -1,12 +1,10 @@
-import os
-import shutil
 from pathlib import Path
 
 import click
 
-from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from hw_tests.benchmarks.options import (
+    find_mosquitto,
     flower_env_option,
     flower_option,
     say,
@@ -31,9 +29,7 @@ def command(cars: int, flower: bool, flower_env: Path, as_json: bool) -> None:
     from hw_tests.benchmarks import epc
     from hw_tests.benchmarks.flower import environment, runs
 
-    mosquitto = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
-    if mosquitto is None:
-        raise UserError("mosquitto is not installed. On Debian: apt-get install mosquitto")
+    mosquitto = find_mosquitto()
     if flower:
         environment.prepare(flower_env, say)
     with scratch() as folder:

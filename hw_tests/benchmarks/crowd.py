@@ -1,0 +1,107 @@
+"""Many cars that train nothing: their keys, and a signed update and report from each."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from epc_server.core.founding import card_entry
+from epc_server.report.events import read_events
+from fleetlink import topics
+from fleetlink.codec import Coded, decode_parts, encode_parts, norm
+from fleetlink.effects import Effects, Publish
+from fleetlink.errors import UserError
+from fleetlink.identity import SECRET_BYTES, Keys
+from fleetlink.io.event_log import FILE_NAME
+from fleetlink.messages import Contribution, ContributionParcel, Receipt, Report, ReportParcel
+from fleetlink.training import Score
+from fleetlink.transfer import publish
+from fleetlink.version import Line
+from fleetlink.wire import content_id, pack
+from hw_tests.benchmarks.workload import MODEL, TASK
+from hw_tests.local_fleet import LocalFleet
+
+_UPDATES, _WARM_UP = 8, 4
+
+
+def enrol(local: LocalFleet, cars: int) -> tuple[dict[str, Keys], Line]:
+    """Each car's keys, and the version that they all hold."""
+    keys = {f"car{number}": Keys(os.urandom(SECRET_BYTES)) for number in range(cars)}
+    with local.fleet.store() as store:
+        store.change({k: v for name, own in keys.items() for k, v in card_entry(own.card(name)).items()})
+        return keys, Line(store, Effects())
+
+
+def start_epc(local: LocalFleet, cars: int, patience_s: float) -> None:
+    """Its round closes as soon as every car is in it."""
+    rounds = {"min_vehicles": cars, "min_interval_s": 0, "deadline_s": patience_s}
+    local.start_epc({"dashboard.port": 0, **{f"rounds.{key}": value for key, value in rounds.items()}})
+
+
+async def until(condition: Callable[[], bool], what: str, local: LocalFleet, patience_s: float) -> None:
+    end_s = time.monotonic() + patience_s
+    while not condition():
+        local.check_running()
+        if time.monotonic() > end_s:
+            raise UserError(f"waited {patience_s:.0f} s in vain for {what}.")
+        await asyncio.sleep(0.005)
+
+
+def check_one_round(local: LocalFleet, cars: int) -> None:
+    closed = [entry for entry in read_events(local.fleet.logs / FILE_NAME) if entry["event"] == "round"]
+    if [entry["vehicles"] for entry in closed] != [cars]:
+        raise UserError(f"the EPC did not count all {cars} updates in one round.")
+
+
+def _coded_updates(line: Line) -> Iterator[Coded]:
+    """Random, and of the size that updates have once something is carried forward."""
+    random, part = np.random.default_rng(0), MODEL.tasks[TASK].part
+    carried: Coded = {}
+    for number in range(_WARM_UP + _UPDATES):
+        change = {part: 1e-3 * random.standard_normal(line.layout.parts[part].size, np.float32)}
+        coded, carried = encode_parts(change, carried, line.layout, line.policy.settings.codec)
+        if number >= _WARM_UP:
+            yield coded
+
+
+def updates(keys: dict[str, Keys], line: Line) -> Iterator[Publish]:
+    kinds = [
+        (coded, {part: norm(values) for part, values in decode_parts(coded, line.layout).items()})
+        for coded in _coded_updates(line)
+    ]
+    for number, (name, own) in enumerate(keys.items()):
+        coded, norms = kinds[number % len(kinds)]
+        receipt = own.sign(Receipt(name, line.version.number, content_id(name.encode()), name, norms))
+        signed = own.sign(Contribution(line.signed_version, coded, (receipt,)))
+        yield from _published(name, pack(ContributionParcel(signed)))
+
+
+def reports(keys: dict[str, Keys], line: Line) -> Iterator[Publish]:
+    for name, own in keys.items():
+        report = Report(
+            vehicle=name,
+            boot=1,
+            session=1,
+            count=1,
+            role="SE",
+            head=None,
+            round=line.version.number,
+            sha256=line.version.sha256,
+            policy=line.policy.serial,
+            learning=True,
+            spent=True,
+            updates_trained=1,
+            scores={TASK: Score(200, accuracy=0.5)},
+            scored_round=0,
+            link_bytes={"cellular_up": 20_000, "cellular_down": 20_000, "v2v": 0},
+            waiting_for=(),
+        )
+        yield from _published(name, pack(ReportParcel(own.sign(report))))
+
+
+def _published(name: str, parcel: bytes) -> list[Publish]:
+    out = Effects()
+    publish(out, topics.up(name), parcel)
+    return [effect for effect in out.take() if isinstance(effect, Publish)]
