@@ -9,6 +9,8 @@ from torch import nn
 
 from fleetlearn.modules import float_state
 
+SAFE_TORCH = "2.10"  # before it, a file can get past `weights_only` (CVE-2025-32434, CVE-2026-24747)
+
 
 def load_pretrained(module: nn.Module, file: str) -> None:
     """The file may hold more than the module has, such as the classifier that it was trained with."""
@@ -16,6 +18,10 @@ def load_pretrained(module: nn.Module, file: str) -> None:
         raise ValueError(f"there is no file {file}")
     if file.lower().endswith(".safetensors"):
         stored = safetensors.torch.load_file(file)
+    elif torch.__version__ < SAFE_TORCH:
+        raise ValueError(
+            f"torch below {SAFE_TORCH} may run code from {file}. Upgrade it, or use .safetensors"
+        )
     else:
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)

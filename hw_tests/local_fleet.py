@@ -19,6 +19,7 @@ from epc_server.status import fleet_status
 from fleetlink.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.children import ending_with_us
+from fleetlink.io.extras import require
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import ModelSpec
 
@@ -39,6 +40,7 @@ class LocalFleet:
     """Use it in a `with` block, from the main thread. With `mosquitto`, that program is the broker."""
 
     def __init__(self, folder: Path, model: ModelSpec, mosquitto: str | None = None) -> None:
+        require("amqtt", "prometheus_client")
         self.folder = folder
         self.address = BrokerAddress("127.0.0.1", free_port())
         self.v2v_link = f"udp://lo:{free_port(socket.SOCK_DGRAM)}"

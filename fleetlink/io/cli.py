@@ -1,24 +1,18 @@
 """What the three commands share: lazy subcommands, `--set`, and errors as one line."""
 
 import importlib
+import os
 import pkgutil
 import sqlite3
+import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from fleetlink.errors import UserError
-
-_EXTRA_OF_MODULE = {
-    "amqtt": "server",
-    "jinja2": "server",
-    "prometheus_client": "server",
-    "rich": "demo",
-    "sklearn": "demo",
-    "libsumo": "bench",
-    "sumo": "bench",
-    "sumolib": "bench",
-}
+from fleetlink.io.extras import naming_extra
 
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting for this run only."
@@ -46,8 +40,10 @@ class Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        _keep_children_out_of_the_working_folder()
         try:
-            return super().invoke(ctx)
+            with naming_extra():
+                return super().invoke(ctx)
         except click.UsageError as error:
             cause = error.format_message()
         except UserError as error:
@@ -58,9 +54,11 @@ class Commands(click.Group):
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         except sqlite3.Error as error:
             cause = f"cannot use the stored data: {error}"
-        except ModuleNotFoundError as error:
-            extra = _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
-            if extra is None:
-                raise
-            cause = f'this needs the "{extra}" extra. In the source folder, run: pip install ".[{extra}]"'
         raise click.ClickException(" ".join(cause.splitlines()))
+
+
+def _keep_children_out_of_the_working_folder() -> None:
+    """`python -m` imports from it first, and it may be someone else's. Python 3.10 lacks this switch."""
+    with suppress(OSError):  # it has been removed
+        if not {"", str(Path.cwd())} & set(sys.path):
+            os.environ["PYTHONSAFEPATH"] = "1"

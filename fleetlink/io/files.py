@@ -22,7 +22,8 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
     # A fixed name, so that power cuts leave at most one stray file.
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        partial.unlink(missing_ok=True)  # in someone else's folder, it could be a link to a file of ours
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -1,12 +1,15 @@
 """A real EPC and its broker through one round, with a TLS connection of its own from each of many cars."""
 
 import asyncio
+import os
 import resource
+import ssl
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from agent.benchmark.rehearsal import cpu_s, peak_mib
 from epc_server.certificates import Authority
@@ -38,13 +41,10 @@ def measure(folder: Path, cars: int, mosquitto: str | None) -> Figures:
         resource.setrlimit(resource.RLIMIT_NOFILE, (USUAL_OPEN_FILES, most))
         crowd.start_epc(local, cars, PATIENCE_S)
         raise_open_file_limit()
-        authority = Authority.load(local.fleet.keys)
-        for name in keys:
-            (folder / name).mkdir(mode=0o700)
-            authority.equip(folder / name, name)
+        contexts = _contexts(Authority.load(local.fleet.keys), keys)
         local.wait_until(lambda: "updates from" in str(local.epc_status()["waiting_for"]), "the EPC")
         messages = zip(crowd.reports(keys, line), crowd.updates(keys, line), strict=True)
-        figures = asyncio.run(_one_round(local, dict(zip(keys, messages, strict=True))))
+        figures = asyncio.run(_one_round(local, contexts, dict(zip(keys, messages, strict=True))))
     crowd.check_one_round(local, cars)
     return figures
 
@@ -60,7 +60,19 @@ def targets(figures: Figures) -> list[Target]:
     ]
 
 
-async def _one_round(local: LocalFleet, messages: dict[str, tuple[Publish, Publish]]) -> Figures:
+def _contexts(authority: Authority, names: Iterable[str]) -> dict[str, ssl.SSLContext]:
+    contexts = {}
+    # In memory, or syncing each car's files to the disk would take longer than all the rest.
+    with TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        for name in names:
+            authority.equip(Path(folder), name)
+            contexts[name] = tls_context(Path(folder))
+    return contexts
+
+
+async def _one_round(
+    local: LocalFleet, contexts: dict[str, ssl.SSLContext], messages: dict[str, tuple[Publish, Publish]]
+) -> Figures:
     """Each car connects and reports. Then all send their updates at once, and get the new version."""
     cars, links = len(messages), dict[str, MqttLink]()
     heard: Counter[str] = Counter()
@@ -84,7 +96,7 @@ async def _one_round(local: LocalFleet, messages: dict[str, tuple[Publish, Publi
     idle_mib, began_s, running = of_servers(peak_mib), time.monotonic(), []
     for name in messages:
         await until(lambda: len(links) - heard["down"] < DIALLING_AT_ONCE, f"an answer, before {name} dials")
-        links[name] = MqttLink(local.address, name, tls_context(local.folder / name), partial(tell, name))
+        links[name] = MqttLink(local.address, name, contexts[name], partial(tell, name))
         running.append(asyncio.create_task(links[name].run()))
     await until(lambda: heard["down"] >= cars, "an answer to every report")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from fleetlink.io.cli import set_option
+from fleetlink.io.extras import naming_extra
 
 
 @click.command()
@@ -17,6 +18,7 @@ from fleetlink.io.cli import set_option
 )
 @set_option
 @click.option("--workers", type=click.IntRange(1), help="Training processes. The default is one a core.")
+@naming_extra("bench")
 def command(
     scenario: str | None, share: float, factor: float | None, overrides: tuple[str, ...], workers: int | None
 ) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from fleetlink.errors import UserError
+from fleetlink.io.extras import naming_extra
 
 
 @click.command()
@@ -21,6 +22,7 @@ from fleetlink.errors import UserError
 @click.option(
     "--keep", metavar="DIR", type=click.Path(path_type=Path), help="Keep the fleet's and cars' folders here."
 )
+@naming_extra("demo")
 def command(data: Path | None, seconds: float, keep: Path | None) -> None:
     """Run an EPC and six cars on this machine, for about two minutes."""
     from hw_tests.demo.show import Show

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from fleetlink.io.cli import set_option
+from fleetlink.io.extras import naming_extra
 
 
 @click.command()
@@ -16,6 +17,7 @@ from fleetlink.io.cli import set_option
 @click.option("--only", multiple=True, metavar="PATTERN", help="Just the runs named so, such as '*.ditto'.")
 @click.option("--no-run", is_flag=True, help="Print the tables of what is done, and run nothing.")
 @click.option("--workers", type=click.IntRange(1), help="Training processes. The default is one a core.")
+@naming_extra("bench")
 def command(
     study: str,
     out: Path,

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from fleetlink.io.cli import set_option
+from fleetlink.io.extras import naming_extra
 
 
 @click.command()
@@ -16,6 +17,7 @@ from fleetlink.io.cli import set_option
 @click.option(
     "--restart", is_flag=True, help="Discard an interrupted run in the folder instead of resuming it."
 )
+@naming_extra("bench")
 def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int | None, restart: bool) -> None:
     """Run a fleet on emulated roads and links.
 

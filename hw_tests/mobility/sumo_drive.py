@@ -7,11 +7,11 @@ import sys
 import tempfile
 from collections.abc import Generator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from fleetlink.errors import UserError
+from fleetlink.io.extras import require
 from hw_tests.mobility.poses import Frames, Map
 
 
@@ -24,8 +24,7 @@ class SumoDrive:
     grid_m: float = 1200.0
 
     def start(self) -> tuple[Map, Frames]:
-        if find_spec("libsumo") is None:
-            raise ModuleNotFoundError(name="libsumo")
+        require("libsumo")
         messages = self._messages()
         return next(messages), messages
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from fleetlink.errors import UserError
+
 Entry = dict[str, Any]
 """`t`, `node`, `event`, and the event's own fields."""
 
@@ -16,6 +18,8 @@ class Journal:
         self.path = path
         self.reader: Callable[[Entry], None] = lambda _: None
         """Is shown each entry as it is written."""
+        if path.is_symlink():  # in someone else's folder, it could lead to any file of ours
+            raise UserError(f"{path} is a link. Remove it, or choose another --out.")
         self._file = path.open("ab")
         self._file.truncate(keep_bytes)
         self._encoder = msgspec.json.Encoder()

@@ -76,7 +76,8 @@ def test_the_server_loads_torch_only_when_it_must():
 @pytest.mark.parametrize(
     ("file", "save"), [("w.pt", torch.save), ("w.safetensors", safetensors.torch.save_file)]
 )
-def test_pretrained_weights_start_the_encoder(file, save, tmp_path):
+def test_pretrained_weights_start_the_encoder(file, save, tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetlearn.pretrained.SAFE_TORCH", "2")  # the file is our own
     state = toy.WithStatistics().state_dict() | {"classifier.weight": torch.ones(2)}
     model = toy.with_camera(toy.WithStatistics, weights=str(tmp_path / file))
     save(state, tmp_path / file)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from fleetlink.io.cli import json_option
+from fleetlink.io.extras import require
 from hw_tests.benchmarks.options import (
     find_mosquitto,
     flower_env_option,
@@ -29,6 +30,7 @@ def command(cars: int, flower: bool, flower_env: Path, as_json: bool) -> None:
     from hw_tests.benchmarks import epc
     from hw_tests.benchmarks.flower import environment, runs
 
+    require("amqtt")  # before Flower is installed
     mosquitto = find_mosquitto()
     if flower:
         environment.prepare(flower_env, say)

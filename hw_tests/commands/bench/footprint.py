@@ -6,6 +6,7 @@ import click
 
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option, set_option
+from fleetlink.io.extras import naming_extra, require
 from hw_tests.benchmarks.options import (
     FOLDER,
     data_option,
@@ -45,17 +46,21 @@ def command(
     as_json: bool,
 ) -> None:
     """A unit's memory, CPU, time and bytes."""
-    from hw_tests.benchmarks import city, footprint, workload
+    from hw_tests.benchmarks import footprint, workload
     from hw_tests.benchmarks.flower import environment, runs
-    from hw_tests.virtual.runner import Interrupted
 
     if overrides and city_folder is None:
         raise UserError("--set changes only the runs of `city`. Add --city DIR.")
-    samples = workload.car_samples(data)
+    with naming_extra("bench" if city_folder else "demo"):
+        require("amqtt", *(["libsumo"] if city_folder else []))  # before anything long is begun
+        samples = workload.car_samples(data)
     figures: dict[str, Any] = {"ours": None, "flower": None, "city": None}
     if flower:
         environment.prepare(flower_env, say)
     if city_folder is not None:
+        from hw_tests.benchmarks import city
+        from hw_tests.virtual.runner import Interrupted
+
         settings = (*([f"data={data}"] if data else []), *overrides)
         try:
             figures["city"] = city.measure(city_folder, settings, len(os.sched_getaffinity(0)), say)
