@@ -19,6 +19,7 @@ from fleetlink.io.files import read_toml, write_atomically
 from hw_tests.benchmarks.neighbours import neighbours
 from hw_tests.benchmarks.tap import Tap, bytes_per_round
 from hw_tests.benchmarks.targets import Figures, Target, look_up, ratio
+from hw_tests.benchmarks.usage import CpuMeter, memory_mib
 from hw_tests.benchmarks.workload import MODEL, TASK
 from hw_tests.local_fleet import LocalFleet
 
@@ -43,6 +44,7 @@ class Units:
             own = {"v2v.link": "off"} if number else first
             local.start_car(f"car{number}", {**own, "uplink.broker": tap.address, "uplink.daily_mb": 1e6})
         self.daemon = psutil.Process(local.processes["car0"].pid)
+        self.cpu = CpuMeter(process.pid for process in local.processes.values())
 
     def run(self, count: int, rounds: dict[str, Any], training: dict[str, Any]) -> list[float]:
         """Lets `count` more rounds close, and returns when each did."""
@@ -63,6 +65,7 @@ class Units:
         return float(self.daemon.memory_info().rss / MIB)
 
     def _is_at(self, step: int) -> bool:
+        self.cpu.sample()
         car = self.local.car_status("car0")
         if car["round"] < step or car["training"]:
             return False
@@ -79,7 +82,8 @@ def measure(folder: Path, samples: list[Batch], seconds: float, rounds: int) -> 
         units, everyone = Units(local, tap, samples), {"min_vehicles": len(samples)}
         trained = max(3, round(seconds / REPORTING_PACE_S))
         closed_at_s = units.run(trained, {**everyone, "min_interval_s": REPORTING_PACE_S}, {})
-        memory = {"between_rounds": units.daemon_mib()}
+        # The trainer stays while the fleet learns, and ends only some time after it has stopped.
+        memory = {"between_rounds": memory_mib(units.daemon.pid), "daemon": units.daemon_mib()}
 
         cpu = {"alone": units.cpu_share(seconds)}
         with neighbours(local.fleet.epc_keys(), NEIGHBOURS, HERE, int(local.v2v_link.rpartition(":")[2])):
@@ -103,6 +107,7 @@ def measure(folder: Path, samples: list[Batch], seconds: float, rounds: int) -> 
             "soak": {"rounds": rounds, "daemon_mib": course, "growth_mib": course[-1] - course[0]},
             "cpu_share": cpu,
             "round_without_training_s": float(np.median(np.diff(quick_at_s))),
+            "round_without_training_cpu_s": units.cpu.per_round_s(quick_at_s),
             # The first updates are smaller, since nothing is carried forward yet.
             "bytes_per_round": bytes_per_round(tap, closed_at_s[trained // 3 :], len(samples)),
         }
@@ -117,16 +122,22 @@ def targets(figures: Figures) -> list[Target]:
             for mode in ("deployment", "legacy")
         ]
 
-    def to_deployment(path: str) -> float | None:
-        return of(f"ours.{path}", f"flower.deployment.{path}")
-
     return [
-        *to_both_modes("daemon's memory", "memory_mib.between_rounds", 1 / 4),
+        *to_both_modes("memory between rounds", "memory_mib.between_rounds", 1 / 4),
+        Target(
+            "daemon alone / an idle SuperNode",
+            of("ours.memory_mib.daemon", "flower.deployment.memory_mib.between_rounds"),
+            1 / 4,
+        ),
         Target(f"its growth over {ours['soak']['rounds']} rounds, MiB", ours["soak"]["growth_mib"], 1),
-        Target("peak memory / Flower's, deployment", to_deployment("memory_mib.peak"), 1 / 2),
+        Target(
+            "peak memory / Flower's, deployment",
+            of("ours.memory_mib.peak", "flower.deployment.memory_mib.peak"),
+            1 / 2,
+        ),
         Target("daemon's share of a core, alone", ours["cpu_share"]["alone"], 0.01),
         Target(f"with {NEIGHBOURS} neighbours", ours["cpu_share"]["with_neighbours"], 0.05),
-        Target("a bare round / Flower's, deployment", to_deployment("round_without_training_s"), 1 / 20),
+        *to_both_modes("a bare round's CPU time", "round_without_training_cpu_s", 1 / 20),
         *to_both_modes("bytes", "bytes_per_round.both", 1 / 40),
         Target("points of accuracy lost to the codec", look_up(figures, "city.points_lost"), 1),
         Target(

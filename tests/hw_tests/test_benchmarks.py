@@ -1,6 +1,9 @@
 """The benchmarks run and judge rightly. Nothing here is timed, and Flower stays out."""
 
 import json
+import subprocess
+import sys
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +11,7 @@ from click.testing import CliRunner
 from fleetlink.io.open_files import raise_open_file_limit
 from hw_tests.benchmarks import city, connections, footprint
 from hw_tests.benchmarks.targets import Target, as_text, judged
+from hw_tests.benchmarks.usage import CpuMeter
 from hw_tests.cli import main
 from tests import needs
 
@@ -33,28 +37,52 @@ def test_a_miss_is_called_one_and_what_did_not_run_is_not_met():
 
 def test_footprint_sets_each_figure_against_its_own_peer():
     def side(idle, peak, round_s, sent):
-        memory = {"between_rounds": idle, "peak": peak}
-        return {"memory_mib": memory, "round_without_training_s": round_s, "bytes_per_round": {"both": sent}}
+        memory = {"between_rounds": idle, "peak": peak, "daemon": idle / 6}
+        return {
+            "memory_mib": memory,
+            "round_without_training_cpu_s": round_s,
+            "bytes_per_round": {"both": sent},
+        }
 
     own = {"soak": {"rounds": 9, "growth_mib": 3}, "cpu_share": {"alone": 0.005, "with_neighbours": 0.06}}
     runs = {"default": summary(10, (0.95, 0.90)), "flat-float32": summary(500, (0.94, 0.92))}
     figures = {
-        "ours": side(60, 300, 0.1, 30) | own,
+        "ours": side(240, 300, 0.1, 30) | own,
         "flower": {"deployment": side(200, 1000, 10, 1500), "legacy": side(300, 400, 0.01, 1000)},
         "city": city.compare(runs),
     }
     targets = footprint.targets(figures)
-    values = [0.3, 0.2, 3, 0.3, 0.005, 0.06, 0.01, 0.02, 0.03, 2, 0.02]
+    values = [1.2, 0.8, 0.2, 3, 0.3, 0.005, 0.06, 0.01, 10, 0.02, 0.03, 2, 0.02]
     assert [each.value for each in targets] == pytest.approx(values)
     assert [each.value for each in targets if each.met] == pytest.approx([0.2, 0.3, 0.005, 0.01, 0.02])
+
+
+def test_cpu_time_counts_children_that_have_ended():
+    work = "import time\nwhile time.process_time() < 0.5: pass"
+    code = (
+        f"import subprocess, sys; input(); subprocess.run([sys.executable, '-c', {work!r}]); print(); input()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-uc", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as parent:
+        meter, began_s = CpuMeter([parent.pid]), time.time()
+        meter.sample()
+        parent.stdin.write(b"\n")
+        parent.stdout.readline()
+        meter.sample()
+        parent.communicate(b"\n")
+    meter.sample()
+    assert meter.per_round_s([began_s, began_s, time.time()]) >= 0.23
 
 
 def test_footprint_runs():
     result = bench("footprint", "--seconds=1", "--rounds=2", "--no-flower")
     ours = result["ours"]
     assert 10_000 < ours["bytes_per_round"]["both"] < 60_000
-    assert ours["memory_mib"]["between_rounds"] < ours["memory_mib"]["trainer_peak"]
-    assert [each["met"] for each in result["targets"] if "Flower" in each["what"]] == 6 * [None]
+    memory = ours["memory_mib"]
+    assert 2 * memory["daemon"] < memory["between_rounds"] <= memory["peak"]  # so the trainer is counted
+    assert ours["round_without_training_cpu_s"] > 0
+    assert [each["met"] for each in result["targets"] if "Flower" in each["what"]] == 7 * [None]
 
 
 def test_inference_sees_each_swapped_model_agree_with_torch():

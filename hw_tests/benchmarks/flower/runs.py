@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 import psutil
 
-from agent.benchmark.camera import MIB
 from agent.samples import Batch
 from fleetlearn.network import Network
 from fleetlink.errors import UserError
@@ -20,13 +19,14 @@ from hw_tests.benchmarks.flower import environment
 from hw_tests.benchmarks.footprint import ONE_SAMPLE
 from hw_tests.benchmarks.tap import Tap, bytes_per_round
 from hw_tests.benchmarks.targets import Figures
+from hw_tests.benchmarks.usage import CpuMeter, family, memory_mib
 from hw_tests.benchmarks.workload import MODEL, TASK
 from hw_tests.datasets import save_npz
 from hw_tests.local_fleet import free_port
 
 PEER = ("python", "-m", "hw_tests.benchmarks.flower.peer")
 TRAINED_ROUNDS = 3
-QUICK_ROUNDS = {"deployment": 3, "legacy": 20}
+QUICK_ROUNDS = {"deployment": 3, "legacy": 200}  # seconds of each, since CPU time is sampled
 LOOK_EVERY_S = 0.1
 PATIENCE_S = 1800.0
 
@@ -55,7 +55,7 @@ bench = {{ address = "127.0.0.1:{port}", insecure = true }}
 class Flower:
     def __init__(self, env: Path, home: Path, samples: list[Batch], quick_rounds: int = 0) -> None:
         self._variables, self.home = environment.variables(env, home), home
-        self._processes: list[psutil.Popen] = []
+        self.processes: list[psutil.Popen] = []
         self.rounds: list[dict[str, int]] = TRAINED_ROUNDS * [{}] + quick_rounds * [ONE_SAMPLE]
         home.mkdir()
         plan = {"task": TASK, "model": MODEL, "cars": len(samples), "rounds": self.rounds}
@@ -69,10 +69,10 @@ class Flower:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in [each for started in self._processes for each in _family(started)]:
+        for process in [each for started in self.processes for each in family(started.pid)]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        for process in self._processes:
+        for process in self.processes:
             process.wait()
 
     def start(self, *command: object) -> psutil.Popen:
@@ -85,13 +85,13 @@ class Flower:
                 stdout=output,
                 stderr=output,
             )
-        self._processes.append(process)
+        self.processes.append(process)
         return process
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         end_s = time.monotonic() + PATIENCE_S
         while not condition():
-            if any(process.poll() for process in self._processes) or time.monotonic() > end_s:
+            if any(process.poll() for process in self.processes) or time.monotonic() > end_s:
                 raise self.failure()
             time.sleep(LOOK_EVERY_S)
 
@@ -109,9 +109,11 @@ def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
         address = f"127.0.0.1:{tap.address.port}"
         client = (_deployment if mode == "deployment" else _legacy)(flower, port, address, cars)
         memory: list[tuple[float, float]] = []
+        cpu = CpuMeter(process.pid for process in flower.processes)
 
         def finished() -> bool:
-            memory.append((time.time(), _memory_mib(client)))
+            memory.append((time.time(), memory_mib(client.pid)))
+            cpu.sample()
             if set(flower.noted("replies")) - {cars}:
                 raise flower.failure()
             return len(flower.noted("closed")) == len(flower.rounds)
@@ -120,14 +122,15 @@ def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
         if flower.noted("replies") != len(flower.rounds) * [cars]:
             raise flower.failure()
         closed_at_s = flower.noted("closed")
-        trained_at_s = closed_at_s[:TRAINED_ROUNDS]
+        trained_at_s, quick_at_s = closed_at_s[:TRAINED_ROUNDS], closed_at_s[TRAINED_ROUNDS - 1 :]
         return {
             "memory_mib": {
                 "between_rounds": min(mib for at_s, mib in memory if closed_at_s[0] < at_s < closed_at_s[-1]),
                 "peak": max(mib for _, mib in memory),
             },
             "round_s": float(np.median(np.diff(trained_at_s))),
-            "round_without_training_s": float(np.median(np.diff(closed_at_s[TRAINED_ROUNDS - 1 :]))),
+            "round_without_training_s": float(np.median(np.diff(quick_at_s))),
+            "round_without_training_cpu_s": cpu.per_round_s(quick_at_s),
             "bytes_per_round": bytes_per_round(tap, trained_at_s, cars),
         }
 
@@ -169,17 +172,3 @@ def _legacy(flower: Flower, port: int, address: str, cars: int) -> psutil.Popen:
 def _listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _family(process: psutil.Process) -> list[psutil.Process]:
-    with suppress(psutil.NoSuchProcess):
-        return [process, *process.children(recursive=True)]
-    return []
-
-
-def _memory_mib(client: psutil.Process) -> float:
-    total = 0
-    for process in _family(client):
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total / MIB
