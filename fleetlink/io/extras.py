@@ -11,8 +11,8 @@ EXTRA_OF_MODULE = {
     "jinja2": "server",
     "prometheus_client": "server",
     "opacus": "privacy",
-    "scipy": "privacy",
     "rich": "demo",
+    "scipy": "demo",  # through scikit-learn. Private training asks for Opacus first
     "sklearn": "demo",
     "libsumo": "bench",
     "sumo": "bench",

@@ -144,6 +144,7 @@ class Rig:
 
     async def _host(self, seat: Seat, address: str, ticket: Ticket) -> None:
         """This machine joins just as a board would."""
+        self._console_of(seat.name).unlink(missing_ok=True)  # it could be a link to a file of ours
         with self._console_of(seat.name).open("w", buffering=1) as console:
             try:
                 await join(address, ticket, partial(print, file=console), console=console)

@@ -53,6 +53,7 @@ def report_trial(
 
     out.mkdir(parents=True, exist_ok=True)
     tracks, partial = Tracks(span.start_s), out / ".events.jsonl.partial"
+    partial.unlink(missing_ok=True)  # it could be a link to a file of ours
     with partial.open("wb") as log:
         run = analyse(_copied(entries, log, tracks))
     tracks.replace(out / TRACKS)
