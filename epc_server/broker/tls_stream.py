@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 MAX_UNSENT_BYTES = 64 * 1024  # in the kernel, where a ping's answer cannot overtake them
+_TCP_NOTSENT_LOWAT = 25  # linux/tcp.h; not every build of Python names it
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ class TlsStream:
 
     def __init__(self, accepted: socket.socket, tls: ssl.SSLContext) -> None:
         accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
+        accepted.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
         self._socket = tls.wrap_socket(accepted, server_side=True, do_handshake_on_connect=False)
         self._loop, self._descriptor = asyncio.get_running_loop(), self._socket.fileno()
         self._ready = asyncio.Event()

@@ -83,7 +83,7 @@ def test_pretrained_weights_run_no_code(tmp_path, monkeypatch, version, cause):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no PYTHONSAFEPATH")
+@pytest.mark.xfail(sys.version_info < (3, 11), reason="Python 3.10 has no PYTHONSAFEPATH", strict=True)
 def test_a_commands_children_import_nothing_from_the_working_folder(tmp_path):
     (theirs := tmp_path / "theirs").mkdir()
     (theirs / "json.py").write_text("raise SystemExit('their code ran')")
