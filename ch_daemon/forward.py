@@ -25,7 +25,10 @@ class _Pending:
     vehicles: list[str]
     due: bool
     apart: tuple[Contribution, ...]
-    """The updates in a mean. If the EPC refuses one car's receipt, the others still count."""
+    """The updates in a mean. If the EPC refuses one car's receipt, the others still count.
+
+    They are not stored, which would double a head's writes for the sake of two rare faults at once.
+    """
 
 
 class Forwarder:
@@ -34,8 +37,9 @@ class Forwarder:
         self._out = out
         self._pending: dict[bytes, _Pending] = {}
         for key, parcel in stored_under(stored, "outbox/"):
-            apart = unpack(stored.get(f"apart/{key}", pack(())), tuple[Contribution, ...])
-            self._hold(parcel, apart, due=False)  # the EPC will say whether it has them
+            self._hold(parcel, (), due=False)  # the EPC will say whether it has them
+            if f"apart/{key}" in stored:  # release 0.1 stored those too
+                out.store(f"apart/{key}", None)
         self.refusal = ""
         """Why the last contribution was refused, if it was."""
 
@@ -56,8 +60,6 @@ class Forwarder:
         parcel = pack(ContributionParcel(self._identity.keys.sign(contribution)))
         key = self._hold(parcel, apart, due=True).hex()
         self._out.store(f"outbox/{key}", parcel)
-        if apart:
-            self._out.store(f"apart/{key}", pack(apart))
 
     def send_due(self) -> None:
         for pending in self._pending.values():
@@ -94,6 +96,5 @@ class Forwarder:
     def _drop(self, key: bytes, reason: str) -> None:
         pending = self._pending.pop(key)
         self._out.store(f"outbox/{key.hex()}", None)
-        self._out.store(f"apart/{key.hex()}", None)
         for vehicle in pending.vehicles if reason else ():
             self._out.log("update_dropped", vehicle=vehicle, base=pending.base, reason=reason)

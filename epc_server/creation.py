@@ -78,7 +78,7 @@ def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded:
         authority.equip(fleet.broker, "fleet broker", hosts=(address.host, "localhost", "127.0.0.1", "::1"))
         policy = Policy(fleet.settings().for_cars(), model)
         StateStore.create(
-            fleet.state_file, found_fleet(fleet.epc_keys(), policy, layout, encoder), shared=True
+            fleet.state_file, found_fleet(fleet.epc_keys(), policy, layout, encoder), page_bytes=4096
         )
     return layout
 

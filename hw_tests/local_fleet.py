@@ -14,11 +14,12 @@ from agent.samples.store import SampleStore
 from agent.status import Status, unit_status
 from epc_server.creation import create_fleet, enroll
 from epc_server.fleet import Fleet
-from epc_server.mosquitto import CONFIG_FILE, write_config
+from epc_server.mosquitto import start_command, write_config
 from epc_server.status import fleet_status
 from fleetlink.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.children import ending_with_us
+from fleetlink.io.extras import require
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.model_spec import ModelSpec
 
@@ -39,6 +40,7 @@ class LocalFleet:
     """Use it in a `with` block, from the main thread. With `mosquitto`, that program is the broker."""
 
     def __init__(self, folder: Path, model: ModelSpec, mosquitto: str | None = None) -> None:
+        require("amqtt", "prometheus_client")
         self.folder = folder
         self.address = BrokerAddress("127.0.0.1", free_port())
         self.v2v_link = f"udp://lo:{free_port(socket.SOCK_DGRAM)}"
@@ -49,7 +51,7 @@ class LocalFleet:
         self.fleet = Fleet.open(folder / "fleet")
         if mosquitto is not None:
             write_config(self.fleet, self.fleet.broker)
-            self._commands[BROKER] = [mosquitto, "-c", str(self.fleet.broker / CONFIG_FILE)]
+            self._commands[BROKER] = [*start_command(self.fleet.broker), mosquitto]
 
     def __enter__(self) -> "LocalFleet":
         return self

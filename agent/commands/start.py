@@ -21,4 +21,5 @@ def command(unit: UnitFolder, overrides: tuple[str, ...]) -> None:
     give_memory_back_promptly()
     settings = load_settings(unit, overrides)
     with sole_use(unit.path, "agent"), StateStore(unit.state_file) as store:
+        store.spare_the_card()
         asyncio.run(Daemon(unit, settings, store, overrides).serve())

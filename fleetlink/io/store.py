@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fleetlink.errors import UserError
@@ -11,6 +11,27 @@ from fleetlink.io.files import disk_problem
 
 STORED_FORMAT = 1
 """Of a unit's or a fleet's whole folder."""
+UNIT_PAGE_BYTES = 1024  # a transaction rewrites four or five pages, however little it changes
+
+
+def _connect(path: Path, options: str, first: str = "") -> tuple[sqlite3.Connection, int]:
+    """Also the stored format."""
+    database = sqlite3.connect(
+        f"{path.absolute().as_uri()}?{options}", uri=True, isolation_level=None, timeout=10
+    )
+    try:
+        database.executescript(first)
+        return database, int(database.execute("PRAGMA user_version").fetchone()[0])
+    except sqlite3.Error:
+        database.close()
+        raise
+
+
+def _connect_without_writing(path: Path) -> tuple[sqlite3.Connection, int]:
+    """On a full or read-only disk, where the index of the write-ahead log cannot be made."""
+    if not path.with_name(f"{path.name}-wal").exists():
+        return _connect(path, "immutable=1")
+    return _connect(path, "mode=ro&vfs=unix-none", "PRAGMA locking_mode = EXCLUSIVE")  # an index in memory
 
 
 class StateStore(Mapping[str, bytes]):
@@ -21,9 +42,13 @@ class StateStore(Mapping[str, bytes]):
         self._open(path)
 
     def _open(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, isolation_level=None, timeout=10)
         try:
-            [found] = self._database.execute("PRAGMA user_version").fetchone()
+            try:
+                self._database, found = _connect(path, "mode=rw")
+            except sqlite3.OperationalError:
+                if disk_problem(path.parent) is None:
+                    raise
+                self._database, found = _connect_without_writing(path)
         except sqlite3.DatabaseError as error:
             raise UserError(f"{path} cannot be read: {disk_problem(path.parent) or error}") from None
         if found != STORED_FORMAT:
@@ -32,21 +57,26 @@ class StateStore(Mapping[str, bytes]):
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA cache_size = -256;"
             "PRAGMA journal_size_limit = 8000000"
         )
-        if self._database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
-            self._database.execute("PRAGMA journal_mode = TRUNCATE")
 
     @classmethod
-    def create(cls, path: Path, content: Mapping[str, bytes], shared: bool = False) -> None:
-        """Readers never hold up a `shared` store's writer, but cannot open it on a disk that is full."""
+    def create(cls, path: Path, content: Mapping[str, bytes], page_bytes: int = UNIT_PAGE_BYTES) -> None:
         path.touch(mode=0o600, exist_ok=False)
         database = sqlite3.connect(path)
         database.executescript(
-            f"PRAGMA journal_mode = {'WAL' if shared else 'TRUNCATE'}; PRAGMA user_version = {STORED_FORMAT};"
+            f"PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = WAL; PRAGMA user_version = {STORED_FORMAT};"
             "CREATE TABLE state (key TEXT PRIMARY KEY, written_at_s REAL NOT NULL, value BLOB NOT NULL)"
         )
         database.close()
         with cls(path) as store:
             store.change(content)
+
+    def spare_the_card(self) -> None:
+        """Converts a unit's file that has a rollback journal. If that fails, it works on as it is."""
+        with suppress(sqlite3.OperationalError):
+            if self._database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                self._database.executescript(
+                    f"PRAGMA page_size = {UNIT_PAGE_BYTES}; VACUUM; PRAGMA journal_mode = WAL"
+                )
 
     def __enter__(self) -> "StateStore":
         return self

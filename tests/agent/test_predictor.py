@@ -63,9 +63,12 @@ def test_it_swaps_to_new_models_and_outlives_a_bad_one(unit, caplog):
         wait_until(lambda: "round 0 serves on" in caplog.text)
         assert np.array_equal(predictor.predict(x), before)
         path.unlink()
-        add(unit, "bars", toy.bars(50, classes=(2,)))
-        publish(unit, 5)
-        wait_until(lambda: predictor.predict(x).argmax(1).tolist() == [2, 2, 2] and predictor.round == 5)
+        job = toy.job(round=5)
+        Worker(unit, TrainerSettings(gpu=False)).run(
+            replace(job, encoder={name: -values for name, values in job.encoder.items()})
+        )
+        wait_until(lambda: predictor.round == 5)
+        assert not np.allclose(predictor.predict(x), before)
         assert predictor.classes == ("left", "middle", "right")
 
 
@@ -116,7 +119,7 @@ def test_the_predict_command_prints_a_line_per_sample(unit, tmp_path):
     assert [json.loads(line)["label"] for line in lines] == expected.argmax(1).tolist()
     assert json.loads(lines[0])["confidence"] == pytest.approx(expected[0].max(), abs=1e-5)
     line = run(unit, "predict", "level", tmp_path / "level.npz", "--json").stdout
-    assert json.loads(line) == {"value": 2000, "round": 0}
+    assert json.loads(line) == {"value": 2000, "round": 0, "trained": False}
     wrong = run(unit, "predict", "bars", tmp_path / "level.npz")
     assert wrong.exit_code == 1 and "takes N×8×8" in wrong.output
 
@@ -128,7 +131,7 @@ def test_evaluate_shows_what_the_fleet_taught_a_car_that_met_one_class(unit, tmp
     taught = Worker(make_unit(tmp_path / "other", bars=toy.bars(300)), settings).run(job).parts
     add(unit, "bars", toy.bars(3, seed=1, classes=(0,)))
     add(unit, "bars", toy.bars(90, seed=2), test=True)
-    Worker(unit, settings).run(replace(job, round=2, encoder=job.encoder | taught))
+    Worker(unit, settings).run(replace(job, round=2, step=2, encoder=job.encoder | taught))
     line = json.loads(run(unit, "evaluate", "--alone", "--json").stdout)
     assert (line["task"], line["round"], line["samples"], line["alone"]["round"]) == ("bars", 2, 90, 2)
     assert line["accuracy"] > 0.9 > 0.6 > line["alone"]["accuracy"]

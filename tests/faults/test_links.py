@@ -125,7 +125,7 @@ def test_a_cluster_that_waits_writes_and_keeps_nothing_more():
 
 
 def test_the_bytes_that_a_round_writes_to_a_cars_store_are_bounded(tmp_path):
-    """With an encoder of the default model's size, and SQLite's journal."""
+    """With an encoder of the default model's size, and SQLite's log."""
     road = cluster("bc", layout=Layout({"camera": Part("weights", {"weight": (155_000,)})}))
     written, stores = Counter(), {}
     for name in "ab":
@@ -143,7 +143,7 @@ def test_the_bytes_that_a_round_writes_to_a_cars_store_are_bounded(tmp_path):
     road.run_to_round(DELTAS_PER_CHECKPOINT + 1, within_s=1200)
     head, member = (written[name] // (DELTAS_PER_CHECKPOINT + 1) for name in "ab")
     print(f"bytes a round: head {head}, member {member}")
-    assert 0 < member < 200_000 and head < 400_000
+    assert 0 < member < 120_000 and head < 220_000
 
 
 def test_transfers_finish_when_a_third_of_all_frames_is_lost_and_the_rest_comes_twice_and_out_of_order():

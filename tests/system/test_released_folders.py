@@ -393,9 +393,8 @@ def test_a_unit_that_is_not_upgraded_predicts_and_is_named(site, before, tmp_pat
 
     site.start(TODAY, "epc", *ROUNDS, "rounds.stop_at=4", "rounds.min_vehicles=1")
     site.start(site.released_code, "plain")
-    site.wait_until(
-        lambda: needs_an_upgrade() or site.fleet_status()["round"] > 7, "the EPC to hear the unit"
-    )
+    assert needs_an_upgrade()  # by its last report, as for a car without a modem
+    site.wait_until(lambda: "runs another release" in str(site.fleet_status()), "the EPC to hear the unit")
     assert needs_an_upgrade()
     np.testing.assert_equal(site.released_predictions(tmp_path), before.predictions)
 

@@ -62,6 +62,7 @@ def write_trial(entries: Iterator[Entry], out: Path) -> tuple[Path, Run]:
     out.mkdir(parents=True, exist_ok=True)
     heading = next(entries)
     tracks, partial = Tracks(heading["t"]), out / ".events.jsonl.partial"
+    partial.unlink(missing_ok=True)  # it could be a link to a file of ours
     with partial.open("wb") as log:
         run = analyse(_copied(chain([heading], entries), log, tracks))
         log.flush()
