@@ -63,7 +63,8 @@ class StateStore(Mapping[str, bytes]):
         path.touch(mode=0o600, exist_ok=False)
         database = sqlite3.connect(path)
         database.executescript(
-            f"PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = WAL; PRAGMA user_version = {STORED_FORMAT};"
+            f"PRAGMA page_size = {page_bytes}; PRAGMA journal_mode = WAL;"
+            f"PRAGMA user_version = {STORED_FORMAT};"
             "CREATE TABLE state (key TEXT PRIMARY KEY, written_at_s REAL NOT NULL, value BLOB NOT NULL)"
         )
         database.close()

@@ -26,10 +26,6 @@ def unit(tmp_path):
     return make_unit(tmp_path / "unit")
 
 
-def publish(unit, round):
-    Worker(unit, TrainerSettings(gpu=False)).run(toy.job(round=round))
-
-
 def wait_until(condition):
     for _ in range(6000):
         if condition():

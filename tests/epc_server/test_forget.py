@@ -71,6 +71,7 @@ def road(tmp_path_factory):
     road.drive(45)
     road.finish()
     fleet, road.packs = road.fleet, road.folder / "packs"
+    fleet.settings_file.write_text("share_positions = true")
     status = fleet_status(fleet)
     assert {status["vehicles"][name]["head"] for name in OTHERS} == {GONE}
     road.lat = {name: car["position"]["lat"] for name, car in status["vehicles"].items()}
