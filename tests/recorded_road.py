@@ -17,7 +17,7 @@ from fleetlink.io.event_log import EventLog
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.layout import Layout, Part
-from fleetlink.serving import Score
+from fleetlink.serving import Score, Served
 from fleetlink.settings import build_settings
 from fleetlink.training import TrainResult
 from fleetlink.wire import pack
@@ -29,7 +29,9 @@ BYTES_PER_S = {"cellular_up": 100, "cellular_down": 200, "v2v": 300}
 
 
 def scoring_step(name, job):
-    return TrainResult(random_step(name, job).parts, {"signs": Score(50, 1 - 0.8 / (1 + job.step))})
+    score = Score(50, 1 - 0.8 / (1 + job.step))
+    served = Served(job.round, "accepted", score=score, approves=True)
+    return TrainResult(random_step(name, job).parts, {"signs": score}, served={"signs": served})
 
 
 class RecordedRoad(Road):

@@ -188,6 +188,7 @@ class Epc:
             raise
         if max(seen.scored_round + 1, self.line.version.lineage) <= report.scored_round:
             self._on_scores(report, seen)
+        self._log_what_is_served(report, seen)
         if report.proof is not None:
             self._outrank(*report.proof)
         if now_s - seen.served_at_s >= SERVE_GAP_S and (report.wants is not None or report.fetch):
@@ -206,19 +207,17 @@ class Epc:
         scores = {task: score for task, score in sound_scores(report).items() if task in model.tasks}
         for task, score in scores.items():
             self._accuracy.add(task, report.scored_round, score)
-        served = {task: each for task, each in report.served.items() if task in model.tasks}
-        self._out.log(
-            "scores",
-            vehicle=name,
-            round=report.scored_round,
-            tasks=to_builtins(scores),
-            served={task: each.round for task, each in served.items()},
-        )
-        for task, each in served.items():
-            if each.why == "refused":
-                self._out.log(
-                    "model_refused", vehicle=name, task=task, round=report.scored_round, serves=each.round
-                )
+        self._out.log("scores", vehicle=name, round=report.scored_round, tasks=to_builtins(scores))
+
+    def _log_what_is_served(self, report: Report, seen: Presence) -> None:
+        served = {
+            task: {"round": each.round, "why": each.why}
+            for task, each in report.served.items()
+            if task in self.line.policy.model.tasks
+        }
+        if served and (digest := content_id(pack(served))) != seen.served_digest:
+            seen.served_digest = digest
+            self._out.log("served", vehicle=report.vehicle, tasks=served)
 
     def _serve(self, report: Report, sender: str) -> None:
         parcels = []

@@ -47,6 +47,7 @@ class Presence:
     spent_since_s: float = math.inf
     round: int = -1
     scored_round: int = -1
+    served_digest: bytes = b""
     boot: int = 0
     session: int = -1
     count: int = 0

@@ -63,4 +63,25 @@ class _Fleet(Collector):
             for name, car in cars.items()
             for task in state["tasks"]
         )
-        yield _family("vehicle_accuracy_ratio", "On the car's held-out samples.", "vehicle task", scores)
+        yield _family(
+            "vehicle_accuracy_ratio", "Of the newest version that it scored.", "vehicle task", scores
+        )
+        served = [
+            (name, task, each)
+            for name, car in cars.items()
+            for task, each in car["served"].items()
+            if task in state["tasks"]
+        ]
+        rounds = ((name, task, each["round"]) for name, task, each in served)
+        yield _family("vehicle_served_round", "The round that a car serves.", "vehicle task", rounds)
+        for key, name in (("accuracy", "accuracy_ratio"), ("error", "error")):
+            figures = ((car, task, (each["score"] or {}).get(key)) for car, task, each in served)
+            yield _family(
+                f"vehicle_served_{name}",
+                "Of that model, on the car's held-out samples.",
+                "vehicle task",
+                figures,
+            )
+        yield _family(
+            "vouched_round", "The round that the fleet vouches for.", "task", state["vouched"].items()
+        )

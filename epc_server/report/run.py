@@ -11,6 +11,7 @@ from epc_server.report.events import Entry, is_car
 from epc_server.report.links import Links
 from epc_server.report.updates import Updates
 from epc_server.report.wording import setting
+from fleetlink.standing import DOUBTS
 
 _ENVELOPE = ("t", "node", "event")
 
@@ -37,7 +38,13 @@ class Run:
         """Time, who, what."""
         self.troubles: Counter[str] = Counter()
         self.why_missed: Counter[str] = Counter()
+        self.served: dict[str, dict[str, int | None]] = {}
+        """By car and task, the round that it served last."""
         self.unreadable_lines = 0
+
+    @property
+    def served_tasks(self) -> list[str]:
+        return sorted({task for tasks in self.served.values() for task in tasks})
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -80,6 +87,17 @@ class Run:
 
     def on_converged(self, entry: Entry) -> None:
         self._happened(entry, f"the reported accuracy converged in round {entry['round']}")
+
+    def on_served(self, entry: Entry) -> None:
+        name = entry["vehicle"]
+        self.served[name] = {task: each["round"] for task, each in entry["tasks"].items()}
+        for task, each in entry["tasks"].items():
+            if each["why"] == "refused":
+                self.troubles[f"a car refused to serve a newer model of {task}"] += 1
+
+    def on_trust(self, entry: Entry) -> None:
+        if entry["reason"] in DOUBTS:
+            self._happened(entry, DOUBTS[entry["reason"]])
 
     def on_fault(self, entry: Entry) -> None:
         self._happened(entry, entry["what"])

@@ -60,6 +60,7 @@ def _car_row(run: Run, name: str, updates: list[Update]) -> Row:
         }
         | {f"{link}_bytes": size for link, size in run.links.of(name).items()}
         | {"_".join(column): run.accuracy.cars[name].get(column) for column in run.accuracy.columns}
+        | {f"{task}_served_round": run.served.get(name, {}).get(task) for task in run.served_tasks}
     )
 
 

@@ -17,7 +17,7 @@ FILE_NAME = "events.jsonl"
 OLD_FILES = 9
 _ROUTINE = {
     *("attendance", "bytes", "contribution_sent", "drift_mixed", "heard", "neighbours", "position"),
-    *("run", "scores", "starting", "unit", "update_counted", "update_sent"),
+    *("model_served", "run", "scores", "served", "starting", "unit", "update_counted", "update_sent"),
 }
 
 

@@ -20,11 +20,31 @@ function strip(name, attendance) {
   });
 }
 
+function scoreText({ accuracy, error }) {
+  return accuracy != null ? as.percent(accuracy) : error != null ? `error ${as.number(error)}` : UNKNOWN;
+}
+
+function servedCell(served) {
+  if (served?.round == null) return el("td", { "data-tip": served?.reason ?? "" }, UNKNOWN);
+  const words = [served.trained ? `round ${served.round}` : "untrained", ...(served.score ? [scoreText(served.score)] : [])];
+  return el("td", { "data-tip": served.reason }, words.join(", "));
+}
+
+// Where a car does not serve what one would expect.
+function servingNotes(car) {
+  const notable = ["refused", "earlier_trial", "trial_too_young", "unvouched", "released", "fetching"];
+  return Object.entries(car.served).filter(([, { why }]) => notable.includes(why)).map(([task, { why, reason, candidate }]) => ({
+    text: `${task}: ${reason}${candidate ? ` (round ${candidate.round}: ${scoreText(candidate.score)})` : ""}`,
+    look: why === "refused" ? "bad" : "",
+  }));
+}
+
 function notesOn(car, attendance) {
   const missed = attendance.findLast(({ why }) => why.has(car.name)), why = missed?.why.get(car.name);
   const waiting = car.present ? car.waiting_for.map((reason) => `waiting for ${reason}`) : [];
   return [
     ...car.problems.map((text) => ({ text, look: "bad" })),
+    ...servingNotes(car),
     ...(missed ? [{ text: `missed round ${missed.round}: ${why}`, look: missed === attendance.at(-1) ? "bad" : "soft" }] : []),
     ...waiting.filter((text) => text !== why).map((text) => ({ text, look: "" })),
   ];
@@ -34,15 +54,13 @@ function carRow(car, tasks, attendance) {
   const cell = (text, look = "") => el("td", { class: look }, text);
   const head = car.role === "CH" ? car.name : car.head;
   const mark = el("span", { style: { color: head ? clusterColour(head) : "var(--alone)" } }, car.role === "CH" ? "◆ " : "● ");
-  const score = ({ accuracy, error } = {}) =>
-    accuracy != null ? as.percent(accuracy) : error != null ? `error ${as.number(error)}` : UNKNOWN;
   return el("tr", { class: car.present ? "" : "absent", "data-car": car.name },
     cell(car.name),
     el("td", { class: "role" }, ...(car.present ? [mark, car.head ? `with ${car.head}` : ROLE_NAMES[car.role]] : ["away"])),
     cell(car.heard_s_ago === null ? "never" : `${as.duration(car.heard_s_ago)} ago`),
     cell(`${car.round ?? UNKNOWN}`),
     cell(`${car.updates_counted}/${car.updates_trained}`),
-    ...tasks.map((task) => cell(score(car.scores[task]))),
+    ...tasks.map((task) => servedCell(car.served[task])),
     ...Object.keys(LINKS).map((link) => cell(link in car.bytes ? as.size(car.bytes[link]) : UNKNOWN)),
     el("td", { class: "strip" }, ...strip(car.name, attendance)),
     el("td", { class: "text" }, ...car.notes.map(({ text, look }) => el("div", { class: look }, text))));
@@ -56,7 +74,7 @@ function drawCars(state, cars) {
   const title = (text, look = "") => el("th", { class: look }, text);
   byId("cars").replaceChildren(
     el("tr", {}, title("car"), title("role", "text"), title("heard"), title("holds round"), title("counted of trained"),
-      ...state.tasks.map((task) => title(task)), ...Object.values(LINKS).map(({ name }) => title(name)),
+      ...state.tasks.map((task) => title(`serves ${task}`)), ...Object.values(LINKS).map(({ name }) => title(name)),
       title("recent rounds", "text"), title("notes", "text")),
     ...found.slice(0, MAX_ROWS).map((car) => carRow(car, state.tasks, attendance)));
   byId("more").textContent = !cars.length ? "No car is enrolled yet. Add one with epc-server enroll."

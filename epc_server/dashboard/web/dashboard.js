@@ -17,11 +17,9 @@ function drawTiles(cars, present) {
   const sum = (value) => cars.reduce((total, car) => total + (value(car) ?? 0), 0);
   const last = state.rounds.at(-1), heads = present.filter((car) => car.role === "CH").length;
   const taskTile = (task) => {
-    const scores = (present.length ? present : cars).map((car) => car.scores[task] ?? {});
-    const [accuracies, errors] = ["accuracy", "error"].map((key) => scores.map((score) => score[key]).filter((v) => v != null));
-    const values = accuracies.length ? accuracies : errors, mean = values.reduce((a, b) => a + b, 0) / values.length;
-    if (!values.length) return tile(task, UNKNOWN, "no car has reported");
-    return tile(task, accuracies.length ? as.percent(mean) : `error ${as.number(mean)}`, `mean of ${values.length} of the cars`);
+    const score = state.scores[task];
+    if (!score) return tile(task, UNKNOWN, "no car has reported");
+    return tile(task, scoreText(score), `round ${score.round}, on ${score.cars} of the cars`);
   };
   byId("tiles").replaceChildren(
     tile("Round", `${state.round}`, last ? `${last.vehicles} counted, in ${as.duration(last.seconds)}` : "none closed yet"),

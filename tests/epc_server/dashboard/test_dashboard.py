@@ -87,6 +87,8 @@ def test_prometheus_reads_the_metrics(road):
     )
     assert samples["epc_vehicles_present", "CH"] == list(road.roles().values()).count("CH")
     assert 0.8 < samples["epc_accuracy_ratio", "signs"] < 1
+    assert 0 <= samples["epc_round",] - samples["epc_vehicle_served_round", "signs", "a"] <= 1
+    assert 0 <= samples["epc_round",] - samples["epc_vouched_round", "signs"] <= 1
     assert samples["epc_vehicle_link_bytes_total", "v2v", "a"] > 0
 
 
