@@ -1,7 +1,7 @@
 import numpy as np
 from click.testing import CliRunner
 
-from fleetlearn.samples import ArraySamples
+from agent.samples import Batch
 from hw_tests.benchmarks.speed_forecast import command, compare, read_trips, split_by_time
 from tests import needs
 
@@ -13,7 +13,7 @@ def test_the_fleet_beats_holding_the_speed_and_training_alone_on_later_trips():
 
 
 def test_no_trip_is_on_both_sides_and_validation_never_sees_the_later_ones():
-    trips = [ArraySamples(np.zeros((100, 20)), np.full((100, 1), trip)) for trip in range(10)]
+    trips = [Batch(np.zeros((100, 20)), np.full((100, 1), trip), np.full(100, trip)) for trip in range(10)]
     [tested], [validated] = (split_by_time([trips, trips[:1]], validate, None) for validate in (False, True))
     assert (tested.earlier.y.max(), tested.later.y.min()) == (6, 7)
     assert (validated.earlier.y.max(), validated.later.y.min(), validated.later.y.max()) == (3, 4, 6)
