@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agent.predictor import Predictor
     from agent.samples.writer import SampleWriter
+    from agent.serving.predictor import Predictor
 
 __all__ = ["Predictor", "SampleWriter"]
 
 # Loaded on first use, so that the daemon never carries onnxruntime.
-_MODULES = {"Predictor": "agent.predictor", "SampleWriter": "agent.samples.writer"}
+_MODULES = {"Predictor": "agent.serving.predictor", "SampleWriter": "agent.samples.writer"}
 
 
 def __getattr__(name: str) -> Any:

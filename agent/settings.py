@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from agent.core.settings import VehicleSettings
 from agent.governor import GovernorSettings
-from agent.position import PositionSettings
-from agent.samples.settings import SampleSettings
+from agent.samples.store.settings import SampleSettings
+from agent.sensors.position import PositionSettings
 from agent.trainer import TrainerSettings
+from fleetlink.config.settings import Positive, Section, build_settings, parse_overrides
 from fleetlink.io.files import read_toml
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.settings import Positive, Section, build_settings, parse_overrides
 
 
 class LogSettings(Section, frozen=True):

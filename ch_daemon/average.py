@@ -1,14 +1,14 @@
 """The cluster's mean: line 2 of the paper's Algorithm 2."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fleetlink.codec import Codec, Coded, encode_parts
-from fleetlink.contribution import FixedPointSum, check_and_bound
-from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Contribution, Receipt, Version
-from fleetlink.weighing import OPPOSED, agreements, is_slight, stands_out, weight
+from fleetlink.protocol.contribution import check_and_clip
+from fleetlink.protocol.messages import Contribution, Receipt, Version
+from fleetlink.protocol.weighing import OPPOSED, agreements, is_slight, stands_out, weight
+from fleetlink.weights.codec import Codec, Coded, encode_parts
+from fleetlink.weights.layout import Layout, Parts
+from fleetlink.weights.sums import weighted_means
 
 
 class ClusterMean(NamedTuple):
@@ -25,21 +25,18 @@ def cluster_mean(
     """Each part is averaged over the cars that trained it, by their weights. Each update has its receipt."""
     base = next(iter(updates.values())).base.peek(Version)
     receipts = {key: update.receipts[0].peek(Receipt) for key, update in updates.items()}
-    values = {key: check_and_bound(update, layout) for key, update in updates.items()}
+    values = {key: check_and_clip(update, layout) for key, update in updates.items()}
     if base.evidence_caps:
         judged = {key: parts for key, parts in values.items() if not is_slight([receipts[key]], base)}
         for key in _opposed(judged, layout):
             del values[key]
     if len(values) < 2:
         return ClusterMean({}, residual, [])
-    sums: dict[str, FixedPointSum] = {}
-    weights: defaultdict[str, float] = defaultdict(float)
-    for key in sorted(values):
-        for name, part in values[key].items():
-            share = weight(receipts[key], name, base)
-            sums.setdefault(name, FixedPointSum(part.size)).add(part, share)
-            weights[name] += share
-    means = {name: sums[name].divided_by(weights[name]) for name in sorted(sums)}
+    means = weighted_means(
+        (name, part, weight(receipts[key], name, base))
+        for key in sorted(values)
+        for name, part in values[key].items()
+    )
     return ClusterMean(*encode_parts(means, residual, layout, codec), list(values))
 
 

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from fleetlink.contribution import measure_and_bound
-from fleetlink.drops import Complaints
-from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.identity import Card, Identity, Signed
-from fleetlink.layout import Layout
-from fleetlink.messages import (
+from fleetlink.protocol.contribution import measure_and_clip
+from fleetlink.protocol.drops import Complaints
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import (
     MAX_MEMBERS,
     Confirm,
     Contribution,
@@ -22,7 +20,9 @@ from fleetlink.messages import (
     V2VMessage,
     Version,
 )
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
+from fleetlink.security.identity import Card, Identity, Signed
+from fleetlink.weights.layout import Layout
 from fleetlink.wire import Message, Stored, pack, stored_under, unpack
 
 MAX_HELD = 4 * MAX_MEMBERS
@@ -48,7 +48,7 @@ class Held:
 
 
 def _measure(update: Contribution, layout: Layout) -> Norms:
-    return measure_and_bound(update, layout)[1]
+    return measure_and_clip(update, layout)[1]
 
 
 def _describes(receipt: Receipt, held: Held) -> bool:
@@ -65,12 +65,12 @@ class Collector:
         self,
         identity: Identity,
         stored: Stored,
-        line: Line,
+        replica: Replica,
         send: Callable[[str, V2VMessage], None],
         out: Effects,
     ) -> None:
         self._identity = identity
-        self._line = line
+        self._replica = replica
         self._send = send
         self._out = out
         self.held: dict[bytes, Held] = {}
@@ -94,9 +94,9 @@ class Collector:
     def on_update(self, sender: str, update_id: bytes, update: Contribution) -> None:
         try:
             base = update.base.verify(Version, self._identity.credentials.epc_key).number
-            if self._line.is_stale(base):
+            if self._replica.is_stale(base):
                 raise Refused("too old")
-            if len(pack(update.parts)) > self._line.whole_bytes + MAX_OVERHEAD_BYTES:
+            if len(pack(update.parts)) > self._replica.layout.whole_bytes + MAX_OVERHEAD_BYTES:
                 raise Refused("larger than the model allows")
             owners = [*(held.vehicle for held in self.held.values()), *self._checking.values()]
             if len(owners) >= MAX_HELD or owners.count(sender) >= MAX_HELD_PER_MEMBER:
@@ -107,7 +107,7 @@ class Collector:
         self._checking[update_id] = sender
         update = Contribution(update.base, update.parts)
         self._out.compute(
-            partial(_measure, update, self._line.layout), partial(self._checked, sender, update_id, update)
+            partial(_measure, update, self._replica.layout), partial(self._checked, sender, update_id, update)
         )
 
     def on_receipt(self, sender: Card, signed: Signed, now_s: float) -> None:
@@ -120,7 +120,7 @@ class Collector:
                 raise Refused("a second receipt for one version")
             self._keep_receipt(receipt.update, signed, now_s)
         # One that is too old may have been pruned without its receipt. The member must report it as lost.
-        if held is not None or not self._line.is_stale(receipt.base):
+        if held is not None or not self._replica.is_stale(receipt.base):
             self._send(sender.name, Settle(receipt.update))
 
     def add_own(self, update_id: bytes, update: Contribution, receipt: Signed, now_s: float) -> None:
@@ -133,7 +133,7 @@ class Collector:
         self._out.store(f"held-receipt/{update_id.hex()}", None)
 
     def prune(self) -> None:
-        policy, is_stale = self._line.policy, self._line.is_stale
+        policy, is_stale = self._replica.policy, self._replica.is_stale
         self._receipted = {each for each in self._receipted if not is_stale(each[1])}
         for update_id, held in list(self.held.items()):
             if held.vehicle in policy.revoked or is_stale(held.base):
@@ -153,7 +153,7 @@ class Collector:
             self._send(sender, Confirm(update_id))
 
     def _reject(self, sender: str, update_id: bytes, refusal: Refused) -> None:
-        self._refusals.log(self._line.version.number, vehicle=sender, reason=str(refusal))
+        self._refusals.log(self._replica.version.number, vehicle=sender, reason=str(refusal))
         self._send(sender, Reject(update_id, str(refusal)))
 
     def _keep(self, update_id: bytes, kept: _Kept) -> Held:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from fleetlink import topics
-from fleetlink.effects import Effects
-from fleetlink.identity import Identity
-from fleetlink.messages import (
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import (
     LINEAGE_ENDED,
     MAX_PENDING,
     Contribution,
@@ -14,7 +12,9 @@ from fleetlink.messages import (
     Verdict,
     Version,
 )
-from fleetlink.transfer import publish
+from fleetlink.security.identity import Identity
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import publish
 from fleetlink.wire import Stored, content_id, pack, stored_under, unpack
 
 
@@ -24,7 +24,7 @@ class _Pending:
     base: int
     vehicles: list[str]
     due: bool
-    apart: tuple[Contribution, ...]
+    updates_in_it: tuple[Contribution, ...]
     """The updates in a mean. If the EPC refuses one car's receipt, the others still count.
 
     They are not stored, which would double a head's writes for the sake of two rare faults at once.
@@ -52,13 +52,13 @@ class Forwarder:
     def updates(self) -> list[tuple[str, int]]:
         return [(name, pending.base) for pending in self._pending.values() for name in pending.vehicles]
 
-    def add(self, contribution: Contribution, apart: tuple[Contribution, ...] = ()) -> None:
+    def add(self, contribution: Contribution, updates_in_it: tuple[Contribution, ...] = ()) -> None:
         if len(self._pending) >= MAX_PENDING:
             self._drop(
                 min(self._pending, key=lambda key: self._pending[key].base), "the head was offline too long"
             )
         parcel = pack(ContributionParcel(self._identity.keys.sign(contribution)))
-        key = self._hold(parcel, apart, due=True).hex()
+        key = self._hold(parcel, updates_in_it, due=True).hex()
         self._out.store(f"outbox/{key}", parcel)
 
     def send_due(self) -> None:
@@ -78,19 +78,21 @@ class Forwarder:
             return
         if verdict.outcome == "unknown":
             pending.due = True
-        elif verdict.outcome == "apart" and pending.apart:
+        elif verdict.outcome == "split" and pending.updates_in_it:
             self._drop(verdict.contribution, "")
-            for update in pending.apart:
+            for update in pending.updates_in_it:
                 self.add(update)
         else:
             self.refusal = "" if verdict.reason == LINEAGE_ENDED else verdict.reason
             self._drop(verdict.contribution, verdict.reason)
 
-    def _hold(self, parcel: bytes, apart: tuple[Contribution, ...], due: bool) -> bytes:
+    def _hold(self, parcel: bytes, updates_in_it: tuple[Contribution, ...], due: bool) -> bytes:
         contribution = unpack(parcel, ContributionParcel).contribution.peek(Contribution)
         vehicles = [receipt.peek(Receipt).vehicle for receipt in contribution.receipts]
         key = content_id(parcel)
-        self._pending[key] = _Pending(parcel, contribution.base.peek(Version).number, vehicles, due, apart)
+        self._pending[key] = _Pending(
+            parcel, contribution.base.peek(Version).number, vehicles, due, updates_in_it
+        )
         return key
 
     def _drop(self, key: bytes, reason: str) -> None:

@@ -10,13 +10,13 @@ from functools import partial
 from ch_daemon.average import ClusterMean, cluster_mean
 from ch_daemon.collect import Collector, Held
 from ch_daemon.forward import Forwarder
-from fleetlink.codec import Coded
-from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.identity import Identity
-from fleetlink.messages import Contribution, V2VMessage, Version
-from fleetlink.residual import Residual
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import Contribution, V2VMessage, Version
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.residual import Residual
+from fleetlink.security.identity import Identity
+from fleetlink.weights.codec import Coded
 from fleetlink.wire import Stored
 
 RECEIPT_WAIT_S = 2.0  # a receipt follows its confirmation within a few frames, or not for a long time
@@ -27,13 +27,13 @@ class Head:
         self,
         identity: Identity,
         stored: Stored,
-        line: Line,
+        replica: Replica,
         send: Callable[[str, V2VMessage], None],
         out: Effects,
     ) -> None:
-        self._line = line
+        self._replica = replica
         self._out = out
-        self.collector = Collector(identity, stored, line, send, out)
+        self.collector = Collector(identity, stored, replica, send, out)
         self.forwarder = Forwarder(identity, stored, out)
         self._name = identity.name
         self._residual = Residual(stored, "head-carried", out)
@@ -54,7 +54,7 @@ class Head:
                 self._close(receipted)
 
     def _worth_waiting(self, group: list[Held], owing: Mapping[str, int], now_s: float) -> bool:
-        rounds, base = self._line.policy.settings.rounds, group[0].base
+        rounds, base = self._replica.policy.settings.rounds, group[0].base
         first_s = min(held.since_s for held in group if held.receipt is not None)
         if now_s - first_s >= min(rounds.head_wait_s, rounds.deadline_s / 2):
             return False
@@ -74,8 +74,8 @@ class Head:
         if averaged:
             self._averaging = True
             updates = {key: _with_receipt(held) for key, held in averaged.items()}
-            line, residual = self._line, self._residual.take(base, self._line.policy)
-            work = partial(cluster_mean, updates, residual, line.layout, line.policy.settings.codec)
+            replica, residual = self._replica, self._residual.take(base, self._replica.policy)
+            work = partial(cluster_mean, updates, residual, replica.layout, replica.policy.settings.codec)
             self._out.compute(work, partial(self._averaged, base, averaged))
 
     def _averaged(
@@ -95,9 +95,9 @@ class Head:
             self._forward({update_id: held}, held.update.parts)
 
     def _forward(self, group: dict[bytes, Held], parts: Coded) -> None:
-        apart = tuple(map(_with_receipt, group.values()))
-        mean = Contribution(apart[0].base, parts, tuple(update.receipts[0] for update in apart))
-        self.forwarder.add(mean, apart if len(apart) > 1 else ())
+        updates = tuple(map(_with_receipt, group.values()))
+        mean = Contribution(updates[0].base, parts, tuple(update.receipts[0] for update in updates))
+        self.forwarder.add(mean, updates if len(updates) > 1 else ())
         for update_id in group:
             self.collector.release(update_id)
 

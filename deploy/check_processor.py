@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fleetlink.codec import Coded, encode_parts
-from fleetlink.layout import Layout, Part, Parts
-from fleetlink.version import apply_delta
+from fleetlink.protocol.release import apply_delta
+from fleetlink.weights.codec import Coded, encode_parts
+from fleetlink.weights.layout import Layout, Part, Parts
 from fleetlink.wire import Message, pack, unpack
 
 VERSIONS = 100
@@ -34,10 +34,10 @@ def hashes_of(deltas: list[Coded]) -> list[bytes]:
 
 def write(path: Path) -> None:
     random, deltas = np.random.default_rng(0), []
-    carried: Coded = {}
+    residual: Coded = {}
     for scale in np.geomspace(1e-40, 1, VERSIONS):  # from float32's subnormals up
         change = (random.laplace(size=LAYOUT.parameters) * scale).astype(np.float32)
-        delta, carried = encode_parts({"camera": change}, carried, LAYOUT, "compact")
+        delta, residual = encode_parts({"camera": change}, residual, LAYOUT, "compact")
         deltas.append(delta)
     path.write_bytes(pack(Chain(platform.machine(), deltas, hashes_of(deltas))))
 
@@ -53,11 +53,12 @@ def read(path: Path) -> None:
 
 def learn() -> None:
     from agent import Predictor
-    from epc_server.models import build_model
+    from epc_server.admin.models import build_model
     from fleetlearn.samples import ArraySamples
-    from fleetlearn.train import LocalState, train_round
+    from fleetlearn.training.train import LocalState, train_round
+    from fleetlink.config.training import Training
     from fleetlink.io.models import load_model
-    from fleetlink.training import Training, TrainJob
+    from fleetlink.protocol.jobs import TrainJob
 
     model = load_model("vision", seed=0)
     images = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), np.uint8)

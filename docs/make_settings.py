@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from agent.settings import UnitSettings
-from epc_server.settings import EpcSettings
+from epc_server.folder.settings import EpcSettings
 
 PAGE = Path(__file__).with_name("settings.md")
 

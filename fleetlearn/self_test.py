@@ -13,13 +13,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 import numpy as np
 import onnxruntime
 
-from fleetlearn.network import initial_encoder, network_for
-from fleetlearn.onnx_export import export_task
+from fleetlearn.models.network import initial_encoder, network_for
+from fleetlearn.onnx.export import export_task
 from fleetlearn.samples import ArraySamples
-from fleetlearn.train import LocalState, train_round
-from fleetlink.model_spec import ModelSpec, PartSpec, TaskSpec
-from fleetlink.privacy import Privacy
-from fleetlink.training import Training, TrainJob
+from fleetlearn.training.train import LocalState, train_round
+from fleetlink.config.model_spec import ModelSpec, PartSpec, TaskSpec
+from fleetlink.config.privacy import Privacy
+from fleetlink.config.training import Training
+from fleetlink.protocol.jobs import TrainJob
 
 _TASK = "noise"
 _MODEL = ModelSpec("self-test", {_TASK: TaskSpec(classes=("a", "b"))}, {"camera": PartSpec()})
@@ -30,7 +31,7 @@ def main(private: bool) -> None:
     samples = {_TASK: ArraySamples(images, np.arange(len(images)) % 2)}
     job = TrainJob(0, 0, 0, _MODEL, Training(steps=1, batch_size=len(images)), *initial_encoder(_MODEL))
     if private:
-        from fleetlearn.private_round import private_round
+        from fleetlearn.privacy.private_round import private_round
 
         job = replace(job, privacy=Privacy(epsilon=8, steps=1, sample_rate=1))
         result, _ = private_round(job, LocalState(), samples, 0, os.urandom)

@@ -5,12 +5,9 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
-import msgpack
 import msgspec
-import numpy as np
 
 from fleetlink.errors import Refused
-from fleetlink.layout import Parts
 
 WIRE_FORMAT = b"\x02"
 """The first byte of every V2V frame and MQTT payload."""
@@ -69,17 +66,3 @@ def stored_under(stored: Stored, prefix: str) -> Iterator[tuple[str, bytes]]:
     """The keys below `prefix`, without it, and their values, in key order."""
     for key in sorted(key for key in stored if key.startswith(prefix)):
         yield key.removeprefix(prefix), stored[key]
-
-
-def pack_parts(parts: Parts) -> bytes:
-    packed: bytes = msgpack.packb(
-        {name: values.astype("<f4", copy=False).data for name, values in parts.items()}
-    )
-    return packed
-
-
-def unpack_parts(data: bytes) -> Parts:
-    try:
-        return {name: np.frombuffer(raw, "<f4") for name, raw in unpack(data, dict[str, bytes]).items()}
-    except ValueError:
-        raise Refused("malformed message") from None

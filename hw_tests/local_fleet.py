@@ -9,19 +9,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from agent.runtime.status import Status, unit_status
 from agent.samples import Batch
-from agent.samples.store import SampleStore
-from agent.status import Status, unit_status
-from epc_server.creation import create_fleet, enroll
-from epc_server.fleet import Fleet
-from epc_server.mosquitto import start_command, write_config
-from epc_server.status import fleet_status
-from fleetlink.address import BrokerAddress
+from agent.samples.store.sample_store import SampleStore
+from epc_server.admin.creation import create_fleet, enroll
+from epc_server.admin.mosquitto import start_command, write_config
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.status import fleet_status
+from fleetlink.config.address import BrokerAddress
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.children import ending_with_us
 from fleetlink.io.extras import require
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import ModelSpec
 
 EPC, BROKER = "epc", "broker"
 STOP_WITHIN_S = 20.0

@@ -5,21 +5,21 @@ from io import StringIO
 
 import msgspec
 
-from agent.evidence.recorder import Recorder as UnitRecorder
+from agent.evidence.unit_log import UnitLog
 from agent.settings import UnitSettings
-from epc_server.certificates import Authority
-from epc_server.fleet import Fleet
-from epc_server.report.recorder import Recorder as EpcRecorder
-from fleetlink.effects import Log, Publish, Transmit
-from fleetlink.events import Conditions, Delivered, Heard, Moved
-from fleetlink.geo import moved
+from epc_server.admin.certificates import Authority
+from epc_server.folder.fleet import Fleet
+from epc_server.runtime.attendance import Attendance
+from fleetlink.config.settings import build_settings
 from fleetlink.io.event_log import EventLog
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.layout import Layout, Part
-from fleetlink.serving import Score, Served
-from fleetlink.settings import build_settings
-from fleetlink.training import TrainResult
+from fleetlink.protocol.effects import Log, Publish, Transmit
+from fleetlink.protocol.events import Conditions, Delivered, Heard, Moved
+from fleetlink.protocol.geo import moved
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.serving import Score, Served
+from fleetlink.weights.layout import Layout, Part
 from fleetlink.wire import pack
 from tests.road import MODEL, ORIGIN, Road, random_step
 
@@ -83,9 +83,9 @@ class RecordedRoad(Road):
             log = self.recorders[name] = EventLog(self.fleet.logs, name, 500)
             log.now_s = lambda: EPOCH_S + self.now_s
             log.write("starting")
-            self._epc_recorder = EpcRecorder(log, self.stored[name])
+            self._epc_recorder = Attendance(log, self.stored[name])
             return super().start(name)
-        recorder = self.recorders[name] = UnitRecorder(
+        recorder = self.recorders[name] = UnitLog(
             self.units[name].logs, self.cars[name][0], self._unit_settings[name], lambda: self.now_s
         )
         recorder._epoch_s = EPOCH_S + self.clock_error_s.get(name, 0)

@@ -12,16 +12,17 @@ from agent.core.vehicle import Vehicle
 from epc_server.core.commands import Enrol
 from epc_server.core.epc import Epc
 from epc_server.core.founding import card_entry, found_fleet, new_identity, unit_state
-from fleetlink import topics
-from fleetlink.effects import Compute, Log, Publish, Store, Subscribe, Train, Transmit, apply_changes
-from fleetlink.events import Connected, Delivered, Disconnected, Heard, Moved, Tick, Trained
-from fleetlink.geo import Fix, moved
-from fleetlink.identity import Keys
-from fleetlink.layout import Layout, Part
-from fleetlink.model_spec import ModelSpec, TaskSpec
-from fleetlink.policy import FleetSettings, Policy
-from fleetlink.settings import build_settings
-from fleetlink.training import TrainResult
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.config.settings import build_settings
+from fleetlink.protocol.effects import Compute, Log, Publish, Store, Subscribe, Train, Transmit, apply_changes
+from fleetlink.protocol.events import Connected, Delivered, Disconnected, Heard, Moved, Tick, Trained
+from fleetlink.protocol.geo import Fix, moved
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.policy import Policy
+from fleetlink.security.identity import Keys
+from fleetlink.transport import topics
+from fleetlink.weights.layout import Layout, Part
 
 ORIGIN = Fix(44.49, 11.33)
 LAYOUT = Layout({"camera": Part("weights", {"camera.weight": (200, 200), "camera.bias": (200,)})})
@@ -109,7 +110,7 @@ class Road:
 
     def run_to_round(self, number, within_s=600):
         self.run(
-            within_s, until=lambda: all(core.line.version.number >= number for core in self.cores.values())
+            within_s, until=lambda: all(core.replica.version.number >= number for core in self.cores.values())
         )
 
     def tell(self, name, event):
@@ -141,7 +142,7 @@ class Road:
             case Subscribe() if name in self.subscriptions:
                 (set.add if effect.wanted else set.discard)(self.subscriptions[name], effect.topic)
             case Train():
-                result = self.train(name, effect.job) if effect.job.learn else TrainResult()
+                result = self.train(name, effect.job) if effect.job.trains else TrainResult()
                 self._later(self.train_s.get(name, 1.0), name, Trained(result))
             case Compute():
                 self._later(0.01, name, effect.run())
@@ -164,4 +165,4 @@ class Road:
         return [(line["vehicle"], line["base"]) for line in self.events("update_counted")]
 
     def hashes(self):
-        return {core.line.layout.sha256(core.line.encoder) for core in self.cores.values()}
+        return {core.replica.layout.sha256(core.replica.encoder) for core in self.cores.values()}

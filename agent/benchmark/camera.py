@@ -30,7 +30,7 @@ class Film:
 def film(home: Path, task: str, frame: NDArray[Any], core: int, seconds: float, swaps: float) -> Film:
     """Meant for a process of its own. It ends early once the model has changed `swaps` times."""
     os.sched_setaffinity(0, {core})
-    from agent.predictor import Predictor
+    from agent.serving.predictor import Predictor
 
     with Predictor(home, task) as predictor:
         taken = Film(predictor.provider)

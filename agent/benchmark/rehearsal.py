@@ -20,15 +20,14 @@ import psutil
 
 from agent.benchmark.camera import Film, film, latency
 from agent.samples import Batch
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from agent.trainer import Trainer, TrainerSettings
-from fleetlink.effects import Effects
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import TaskSpec
-from fleetlink.training import TrainJob
-from fleetlink.version import Line
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.protocol.replica import Replica
 
 TURN_S = 5.0  # with and without training take turns, so that both meet the same disturbances
 MOST_SAMPLES, MOST_SAMPLE_VALUES = 1000, 20_000_000
@@ -41,11 +40,11 @@ _CROWDED = (
 
 def next_job(unit: UnitFolder) -> TrainJob:
     with StateStore(unit.state_file) as store, store.snapshot():
-        line = Line(store, Effects())
-    version, policy = line.version, line.policy
+        replica = Replica.read(store)
+    version, policy = replica.version, replica.policy
     training = msgspec.structs.replace(policy.settings.training, budget_s=_UNHURRIED_S)
     return TrainJob(
-        version.number, version.step, version.trial, policy.model, training, line.layout, line.encoder
+        version.number, version.step, version.trial, policy.model, training, replica.layout, replica.encoder
     )
 
 
@@ -67,7 +66,7 @@ def noise(spec: TaskSpec) -> Batch:
 
 
 def peak_mib(pid: int) -> float:
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    status = dict(replica.split(":", 1) for replica in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) / 1024
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from agent.home import home_option
-from agent.samples.options import hint_options
-from agent.samples.request import Hints, Request
+from agent.samples.readers.options import hint_options
+from agent.samples.readers.request import Hints, Request
 from fleetlink.io.unit_folder import UnitFolder
 
 
@@ -31,10 +31,10 @@ def command(
     from itertools import chain
 
     from agent.samples.batch import find_task, printable
-    from agent.samples.database import SPLITS
-    from agent.samples.inbox import empty_inbox
-    from agent.samples.reading import read_batches
-    from agent.samples.store import SampleStore
+    from agent.samples.readers.reading import read_batches
+    from agent.samples.store.database import SPLITS
+    from agent.samples.store.inbox import empty_inbox
+    from agent.samples.store.sample_store import SampleStore
     from agent.settings import load_settings
 
     model, settings = unit.model(), load_settings(unit).samples

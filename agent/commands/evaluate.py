@@ -4,7 +4,7 @@ from agent.home import home_option
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.serving import Pick, Score
+from fleetlink.protocol.serving import Pick, Score
 
 
 @click.command()
@@ -34,7 +34,7 @@ def command(
     import msgspec
 
     from agent.samples.batch import find_task
-    from agent.samples.store import SampleStore
+    from agent.samples.store.sample_store import SampleStore
 
     model = unit.model()
     with closing(SampleStore(unit.samples)) as store:

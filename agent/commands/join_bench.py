@@ -14,9 +14,9 @@ def command(address: str, ticket: str, overrides: tuple[str, ...]) -> None:
 
     The agent gets a throwaway identity in a temporary folder. This board's own unit is not touched.
     """
-    from agent.bench.guest import join
-    from agent.bench.process import on_stop_signals
-    from agent.bench.ticket import Ticket
+    from agent.hil.guest import join
+    from agent.hil.process import on_stop_signals
+    from agent.hil.ticket import Ticket
 
     caught: list[int] = []
 

@@ -6,9 +6,9 @@ import msgspec
 
 from agent.home import home_option
 from agent.samples.batch import Array, find_task, printable
-from agent.samples.options import hint_options
-from agent.samples.request import Hints
-from agent.samples.store import SampleStore
+from agent.samples.readers.options import hint_options
+from agent.samples.readers.request import Hints
+from agent.samples.store.sample_store import SampleStore
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
@@ -27,8 +27,8 @@ def command(task: str, file: Path, hints: Hints, as_json: bool, unit: UnitFolder
 
     FILE is an image, a folder of images, or anything else that add-data takes. It needs no labels.
     """
-    from agent.predictor import Predictor
     from agent.samples import read_inputs
+    from agent.serving.predictor import Predictor
 
     model = unit.model()
     task = find_task(model, task)

@@ -5,12 +5,12 @@ import click
 
 from agent.home import home_option
 from agent.samples.batch import find_task, printable
-from agent.samples.database import SPLITS, Split
-from agent.samples.inbox import empty_inbox
-from agent.samples.store import SampleStore
+from agent.samples.store.database import SPLITS, Split
+from agent.samples.store.inbox import empty_inbox
+from agent.samples.store.sample_store import SampleStore
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import TaskSpec
 
 
 @click.command()

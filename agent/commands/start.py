@@ -3,7 +3,7 @@ import asyncio
 import click
 
 from agent.home import home_option
-from agent.memory import give_memory_back_promptly
+from agent.runtime.memory import give_memory_back_promptly
 from fleetlink.io.cli import set_option
 from fleetlink.io.files import sole_use
 from fleetlink.io.store import StateStore
@@ -15,7 +15,7 @@ from fleetlink.io.unit_folder import UnitFolder
 @set_option
 def command(unit: UnitFolder, overrides: tuple[str, ...]) -> None:
     """Run the agent until SIGTERM or Ctrl-C."""
-    from agent.daemon import Daemon
+    from agent.runtime.daemon import Daemon
     from agent.settings import load_settings
 
     give_memory_back_promptly()

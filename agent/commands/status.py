@@ -14,8 +14,8 @@ _ROLES = {"IN": "starting", "SE": "in no cluster", "CH": "head of {members}", "C
 @json_option
 def command(unit: UnitFolder, as_json: bool) -> None:
     """Show the car's role and round, and what it is waiting for."""
-    from agent.status import unit_status
-    from fleetlink.standing import served_text
+    from agent.runtime.status import unit_status
+    from fleetlink.protocol.served_status import served_text
 
     status = unit_status(unit)
     if as_json:

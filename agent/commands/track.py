@@ -6,12 +6,12 @@ from datetime import datetime, timezone
 
 import click
 
-from agent.position import PositionSource, open_source, read_track, track_line
-from agent.position.recording import Replay
-from agent.position.spec import Fixed
+from agent.sensors.position import PositionSource, open_source, read_track, track_line
+from agent.sensors.position.recording import Replay
+from agent.sensors.position.spec import Fixed
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
 from fleetlink.io.cli import json_option
+from fleetlink.protocol.geo import Fix
 
 
 @click.command()

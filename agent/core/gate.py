@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetlink.serving import Pick
-from fleetlink.training import ServingOrders
-from fleetlink.version import RECENT_VERSIONS
+from fleetlink.protocol.encoder_store import RECENT_VERSIONS
+from fleetlink.protocol.jobs import ServingOrders
+from fleetlink.protocol.serving import Pick
 
 Errors = NDArray[np.float64]
 """For each held-out sample, in the order in which they were stored."""

@@ -1,26 +1,28 @@
-"""Asks the trainer for one update to each version, and codes it."""
+"""Gives the trainer one job at a time, and turns what it has trained into the car's update."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from agent.core.cut_off import CutOff
-from agent.core.drift import Drift
-from agent.core.privacy import Ledger
+import msgspec
+
+from agent.core.offline.learning import OfflineLearning
+from agent.core.privacy import PrivacyAccount
 from agent.core.serving import Serving
-from fleetlink.codec import Codec, Coded, decode_parts, encode_parts, norm
-from fleetlink.effects import Effects, Train
 from fleetlink.errors import Refused
-from fleetlink.events import Conditions
-from fleetlink.identity import Signed
-from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Contribution, Evidence, LabelCheck, Norms, Version
-from fleetlink.residual import Residual
-from fleetlink.serving import Score
-from fleetlink.training import TrainJob, TrainResult
-from fleetlink.turns import is_invited
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects, Train
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.jobs import PublishOnly, TrainJob, TrainResult
+from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Norms, Version
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.residual import Residual
+from fleetlink.protocol.serving import Score
+from fleetlink.protocol.turns import is_invited
+from fleetlink.security.identity import Signed
+from fleetlink.weights.codec import Codec, Coded, decode_parts, encode_parts
+from fleetlink.weights.layout import Layout, Parts
+from fleetlink.weights.sums import norms_of
 from fleetlink.wire import Message, Stored, pack, unpack
 
 FIRST_RETRY_S = 2.0
@@ -45,19 +47,20 @@ def code_update(
         for name, values in trained.items()
     }
     coded, rest = encode_parts(changes, residual, layout, codec)
-    return coded, rest, {name: norm(values) for name, values in decode_parts(coded, layout).items()}
+    return coded, rest, norms_of(decode_parts(coded, layout))
 
 
-@dataclass
-class _Running:
-    job: TrainJob
-    base: Signed
-    started_s: float
-    brought: Parts
-    """What the car learnt without the EPC. It stands in for training on this version."""
+@dataclass(frozen=True)
+class _Base:
+    """The version that some work began on. A newer one may come before it ends."""
+
+    signed: Signed
+    version: Version
+    encoder: Parts
+    began_s: float
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Backoff:
     problem: str | None = None
     until_s: float = -math.inf
@@ -67,172 +70,176 @@ class _Backoff:
         return _Backoff(problem, now_s + self.next_s, min(2 * self.next_s, MAX_RETRY_S))
 
 
+_OnResult = Callable[[_Base, TrainJob, TrainResult, float], None]
+
+
 class Learner:
     def __init__(
         self,
         name: str,
         stored: Stored,
-        line: Line,
-        ledger: Ledger,
-        drift: Drift,
-        cut_off: CutOff,
+        replica: Replica,
+        privacy: PrivacyAccount,
+        offline: OfflineLearning,
         serving: Serving,
         on_update: Callable[[Contribution, Norms, Evidence], None],
         out: Effects,
     ):
         self._name = name
-        self._line = line
-        self.ledger = ledger
-        self._drift = drift
-        self._cut_off = cut_off
+        self._replica = replica
+        self._privacy = privacy
+        self._offline = offline
         self._serving = serving
         self._on_update = on_update
         self._out = out
         self.progress = unpack(stored["progress"], Progress) if "progress" in stored else Progress()
         self._residual = Residual(stored, "carried", out)
-        self._running: _Running | None = None
+        self._running: tuple[_Base, TrainJob, _OnResult] | None = None
+        self._coding = False
         # Two, so that a car whose training fails still serves what the fleet has learnt.
         self._training, self._publishing = _Backoff(), _Backoff()
 
     @property
     def busy(self) -> bool:
-        return self._running is not None
+        return self._running is not None or self._coding
 
     @property
     def problem(self) -> str | None:
         return self._training.problem or self._publishing.problem
 
-    def can_learn(self, conditions: Conditions) -> bool:
-        """Whether others may count on its updates."""
-        shares = self.ledger.shares(self._line.policy.model, conditions.tasks)
-        return self.problem is None and self._may_train(conditions) and shares
-
     @property
     def has_trained(self) -> bool:
         """On the version held now."""
-        return self.progress.trained_round >= self._line.version.number
+        return self.progress.trained_round >= self._replica.version.number
 
     @property
     def is_due(self) -> bool:
         """Whether the version held now still wants this car's update."""
-        return not self.has_trained and is_invited(self._name, self._line.version.turn)
+        return not self.has_trained and is_invited(self._name, self._replica.version.turn)
+
+    def is_learning(self, conditions: Conditions) -> bool:
+        """Whether others may count on its updates."""
+        shares = self._privacy.shares(self._replica.policy.model, conditions.tasks)
+        return self.problem is None and self._may_train(conditions) and shares and not conditions.holds
 
     def start_job(self, conditions: Conditions, now_s: float) -> None:
-        version, policy, drift = self._line.version, self._line.policy, self._drift
-        if self.busy or conditions.holds or self._line.damaged or policy.serial < version.policy:
+        replica = self._replica
+        if self.busy or conditions.holds or replica.damaged or replica.policy.serial < replica.version.policy:
             return
+        base = _Base(replica.signed_version, replica.version, replica.encoder, now_s)
         may_train = self._may_train(conditions) and now_s >= self._training.until_s
         may_publish = now_s >= self._publishing.until_s
-        if drift.is_overtaken and policy.learns_at(version.step) and may_publish:
-            if conditions.has_data and not self.has_trained and (brought := drift.as_trained()):
-                self._start(self._job(False, conditions, now_s), now_s, brought)
-                return
-            self._out.log("drift_dropped", rounds=drift.rounds)
-            drift.clear()
-        if may_train and self.is_due and not (may_publish and self._serving.has_new_orders):
-            self._start(self._job(True, conditions, now_s), now_s, {})
+        if brought := self._offline.brought_back(conditions.has_data and not self.has_trained):
+            self._code(base, brought, partial(self._offline.on_sent, base.version.number))
+        elif may_train and self.is_due and not (may_publish and self._serving.has_new_orders):
+            self._start(base, self._job(conditions, now_s), self._on_update_trained)
         elif may_publish and self._serving.is_due(conditions, now_s):
-            self._start(self._job(False, conditions, now_s), now_s, {})
-        elif may_train and not drift.is_overtaken and self._cut_off.round_is_due(drift.rounds, now_s):
-            self._cut_off.on_round_begun(now_s)
-            own = replace(
-                self._job(True, conditions, now_s),
-                encoder=drift.encoder(),
-                step=version.step + drift.rounds,
-                rounds_cut_off=drift.rounds + 1,
+            self._start(base, replace(self._job(conditions, now_s), purpose=PublishOnly()), self._on_scored)
+        elif may_train and self._offline.round_is_due(now_s):
+            self._start(
+                base, self._offline.begin_round(self._job(conditions, now_s), now_s), self._on_trained_offline
             )
-            self._start(own, now_s, {})
 
-    def on_trained(self, result: TrainResult, now_s: float) -> None:
+    def on_result(self, result: TrainResult, now_s: float) -> None:
         assert self._running is not None
-        job, trained = self._running.job, self._running.brought or result.parts
-        base = self._running.base.peek(Version)
-        if result.problem is not None:
-            self._failed(result.problem, now_s)
-        elif not trained:
-            self._finished(result, 0, now_s)
-        elif job.rounds_cut_off:
-            rounds = min(self._drift.rounds + 1, self._line.policy.settings.no_coverage.max_rounds)
-            self._drift.move(base, job.encoder, trained, rounds)
-            self._out.log("trained_cut_off", base=job.round, rounds=rounds)
-            self._finished(result, 0, now_s)
+        (base, job, then), self._running = self._running, None
+        if result.problem is None:
+            then(base, job, result, now_s)
         else:
-            policy = self._line.policy
-            residual = self._residual.take(base, policy)
-            work = partial(code_update, trained, job.encoder, residual, job.layout, policy.settings.codec)
-            self._out.compute(work, partial(self._coded, result))
+            self._failed(base, result.problem, now_s, training=job.trains)
 
     def _may_train(self, conditions: Conditions) -> bool:
-        learns = self._line.policy.learns_at(self._line.version.step)
-        return conditions.has_data and learns and self.ledger.may_train and not self._line.damaged
+        replica = self._replica
+        return conditions.has_data and replica.is_learning and self._privacy.may_train and not replica.damaged
 
-    def _job(self, learn: bool, conditions: Conditions, now_s: float) -> TrainJob:
-        version, policy = self._line.version, self._line.policy
+    def _job(self, conditions: Conditions, now_s: float) -> TrainJob:
+        version, policy = self._replica.version, self._replica.policy
         doubt = version.doubts.get(self._name)
-        return TrainJob(
+        job = TrainJob(
             round=version.number,
             step=version.step,
             trial=version.trial,
             model=policy.model,
             training=policy.settings.training,
-            layout=self._line.layout,
-            encoder=self._line.encoder,
-            learn=learn,
-            privacy=self.ledger.settings,
-            spent=self.ledger.spent,
+            layout=self._replica.layout,
+            encoder=self._replica.encoder,
             serving=self._serving.begin(conditions, now_s),
-            solo=doubt is not None and doubt.reason == "disputed" and self.ledger.settings is None,
+            solo=doubt is not None and doubt.reason == "disputed",
         )
+        return self._privacy.protect(job)
 
-    def _start(self, job: TrainJob, now_s: float, brought: Parts) -> None:
-        self._running = _Running(job, self._line.signed_version, now_s, brought)
+    def _start(self, base: _Base, job: TrainJob, then: _OnResult) -> None:
+        self._running = base, job, then
         self._out.add(Train(job))
 
-    def _coded(self, result: TrainResult, coded: tuple[Coded, Coded, Norms] | Refused, now_s: float) -> None:
-        assert self._running is not None
-        running, job = self._running, self._running.job
-        if running.brought:
-            self._out.log("drift_sent", base=job.round, rounds=self._drift.rounds)
-            self._drift.clear()
-        if isinstance(coded, Refused):
-            self._failed(f"training diverged: {coded}", now_s)
-            return
-        parts, rest, norms = coded
-        self._residual.keep(running.base.peek(Version), rest)
-        seconds = round(now_s - running.started_s, 2)
-        self._out.log("update_trained", base=job.round, bytes=len(pack(parts)), seconds=seconds)
-        evidence = {part: count for part, count in result.evidence.items() if part in parts}
-        self._on_update(Contribution(running.base, parts), norms, {} if job.privacy else evidence)
-        self._finished(result, 1, now_s)
+    def _on_update_trained(self, base: _Base, job: TrainJob, result: TrainResult, now_s: float) -> None:
+        """What the job cost in privacy is booked in the same transaction as its update."""
+        finish = partial(self._on_scored, base, job, result, now_s)
+        if result.parts:
+            self._code(base, result, finish)
+        else:
+            self._book(trained_round=job.round)
+            finish()
 
-    def _finished(self, result: TrainResult, updates: int, now_s: float) -> None:
-        assert self._running is not None
-        job, before = self._running.job, self.progress
-        trained_round = (
-            job.round if updates or (job.learn and not job.rounds_cut_off) else before.trained_round
-        )
-        # A cut-off round scores the car's own encoder, which says nothing of the version.
-        scored = before if job.rounds_cut_off else result
-        self.progress = Progress(
-            trained_round,
-            before.scored_round if job.rounds_cut_off else job.round,
-            before.updates_trained + updates,
-            scored.scores,
-            before.unprotected_rounds + bool(result.parts and job.privacy is None),
-            scored.label_checks,
-        )
-        self._out.store("progress", pack(self.progress))
+    def _on_trained_offline(self, base: _Base, job: TrainJob, result: TrainResult, now_s: float) -> None:
+        """Its scores are of the car's own encoder, and say nothing of the version."""
+        if result.parts:
+            self._offline.on_trained(base.version, job, result)
+        self._finish(job, result, now_s)
+
+    def _on_scored(self, base: _Base, job: TrainJob, result: TrainResult, now_s: float) -> None:
+        self._book(scored_round=job.round, scores=result.scores, label_checks=result.label_checks)
+        self._finish(job, result, now_s)
+
+    def _finish(self, job: TrainJob, result: TrainResult, now_s: float) -> None:
+        if result.parts and job.privacy is None:
+            self._book(unprotected_rounds=self.progress.unprotected_rounds + 1)
         self._serving.finish(result.served, now_s)
-        self.ledger.book(result.spent)
-        self._running, self._publishing = None, _Backoff()
-        if job.learn:
+        self._privacy.book(result.spent)
+        self._publishing = _Backoff()
+        if job.trains:
             self._training = _Backoff()
 
-    def _failed(self, problem: str, now_s: float) -> None:
-        assert self._running is not None
-        job, self._running = self._running.job, None
-        self._out.log("training_failed", base=job.round, reason=problem)
-        if job.learn:
+    def _code(self, base: _Base, result: TrainResult, then: Callable[[], None]) -> None:
+        policy, self._coding = self._replica.policy, True
+        residual = self._residual.take(base.version, policy)
+        work = partial(
+            code_update, result.parts, base.encoder, residual, self._replica.layout, policy.settings.codec
+        )
+        self._out.compute(work, partial(self._coded, base, result.evidence, then))
+
+    def _coded(
+        self,
+        base: _Base,
+        evidence: Evidence,
+        then: Callable[[], None],
+        coded: tuple[Coded, Coded, Norms] | Refused,
+        now_s: float,
+    ) -> None:
+        self._coding = False
+        if isinstance(coded, Refused):
+            self._offline.brought_back(update_is_wanted=False)  # drops it, if that is what failed
+            self._failed(base, f"training diverged: {coded}", now_s, training=True)
+            return
+        parts, rest, norms = coded
+        self._residual.keep(base.version, rest)
+        number, seconds = base.version.number, round(now_s - base.began_s, 2)
+        self._out.log("update_trained", base=number, bytes=len(pack(parts)), seconds=seconds)
+        self._on_update(
+            Contribution(base.signed, parts),
+            norms,
+            {part: evidence[part] for part in parts if part in evidence},
+        )
+        self._book(trained_round=number, updates_trained=self.progress.updates_trained + 1)
+        then()
+
+    def _book(self, **changes: object) -> None:
+        self.progress = msgspec.structs.replace(self.progress, **changes)
+        self._out.store("progress", pack(self.progress))
+
+    def _failed(self, base: _Base, problem: str, now_s: float, training: bool) -> None:
+        self._out.log("training_failed", base=base.version.number, reason=problem)
+        if training:
             self._training = self._training.after(problem, now_s)
         else:
             self._publishing = self._publishing.after(problem, now_s)

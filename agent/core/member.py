@@ -6,13 +6,12 @@ Until the car signs a receipt, an update may start again elsewhere. After that, 
 import math
 from dataclasses import dataclass, field
 
+from agent.core.clustering.vib import Vib
 from agent.core.radio import Radio
 from agent.core.settings import VehicleSettings
-from agent.core.vib import Vib
 from ch_daemon.collect import Collector
-from fleetlink.effects import Effects
-from fleetlink.identity import Identity, Signed
-from fleetlink.messages import (
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import (
     LINEAGE_ENDED,
     Commit,
     Confirm,
@@ -25,7 +24,8 @@ from fleetlink.messages import (
     UpdateParcel,
     Version,
 )
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
+from fleetlink.security.identity import Identity, Signed
 from fleetlink.wire import Message, Stored, content_id, pack, stored_under, unpack
 
 RETRY_S = 1.0
@@ -58,7 +58,7 @@ class Member:
         self,
         identity: Identity,
         stored: Stored,
-        line: Line,
+        replica: Replica,
         vib: Vib,
         radio: Radio,
         collector: Collector,
@@ -66,7 +66,7 @@ class Member:
         out: Effects,
     ) -> None:
         self._identity = identity
-        self._line = line
+        self._replica = replica
         self._vib = vib
         self._radio = radio
         self._collector = collector
@@ -94,9 +94,9 @@ class Member:
 
     def route(self, head: str | None, is_head: bool, online: bool, now_s: float) -> None:
         for update_id, update in list(self._updates.items()):
-            if self._line.is_stale(update.base):
+            if self._replica.is_stale(update.base):
                 late = "no link in time" if update.receipt is None else "head left before the receipt"
-                reason = LINEAGE_ENDED if update.base < self._line.version.lineage else late
+                reason = LINEAGE_ENDED if update.base < self._replica.version.lineage else late
                 self._out.log("update_dropped", vehicle=self._identity.name, base=update.base, reason=reason)
                 self._forget(update_id)
             elif update.receipt is not None:
@@ -137,7 +137,7 @@ class Member:
         return (
             neighbour is not None
             and neighbour.hello.online
-            and head not in self._line.version.doubts
+            and head not in self._replica.version.doubts
             and not update.rejected_by(head, now_s)
             and max(now_s - update.offered_at_s, transfer_s) < self._patience_s
             and (not self._by_link_life or self._vib.stays_for(neighbour, transfer_s + RETRY_S))

@@ -3,29 +3,26 @@
 import math
 from dataclasses import dataclass, field
 
-from agent.core.election import Election
+from agent.core.clustering.election import Election
+from agent.core.clustering.vib import Vib
 from agent.core.member import Member
-from agent.core.mixing import Mixing
+from agent.core.offline.mixing import Mixing
 from agent.core.radio import RENUMBER_GAP_S, Radio
 from agent.core.uplink import MIN_REPORT_GAP_S, Uplink
 from agent.core.versions import Versions
-from agent.core.vib import Vib
 from ch_daemon.broadcast import relay
 from ch_daemon.collect import Collector
-from fleetlink import topics
-from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.frames import Replayed, epoch_of
-from fleetlink.group_key import GroupKey
-from fleetlink.messages import (
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import (
     AnswerParcel,
     Chunk,
     Commit,
     Confirm,
-    DriftParcel,
     FromNeighbour,
     Hello,
     Missing,
+    OfflineParcel,
     PolicyParcel,
     Reject,
     Release,
@@ -34,8 +31,11 @@ from fleetlink.messages import (
     UpdateParcel,
     Want,
 )
-from fleetlink.transfer import publish
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
+from fleetlink.security.group_key import GroupKey
+from fleetlink.transport import topics
+from fleetlink.transport.frames import Replayed, epoch_of
+from fleetlink.transport.transfer import publish
 from fleetlink.wire import unpack_one_of
 
 WANT_GAP_S = 1.0
@@ -46,7 +46,7 @@ MAX_REPORT_BYTES = 16 * 1024  # a head pays for what it passes on
 @dataclass
 class Neighbours:
     name: str
-    line: Line
+    replica: Replica
     vib: Vib
     radio: Radio
     election: Election
@@ -73,11 +73,11 @@ class Neighbours:
             return False
         frame, message = opened
         sender = frame.sender
-        if sender in self.line.policy.revoked:
+        if sender in self.replica.policy.revoked:
             raise Refused("revoked")
         if isinstance(message, Hello):
             self.vib.on_hello(sender, message, now_s)
-            if self.line.policy.revoked and epoch_of(data) < self.radio.frames.group_key.epoch:
+            if self.replica.policy.revoked and epoch_of(data) < self.radio.frames.group_key.epoch:
                 self.radio.send(sender, self.radio.frames.group_key)
             return False
         match message:
@@ -86,7 +86,7 @@ class Neighbours:
             case Missing():
                 self.radio.outbox.repair(sender, message, now_s)
             case Want() if sender in self.vib.neighbours and self._in_turn(sender, "want", WANT_GAP_S, now_s):
-                relay(message, self.line, self.radio.outbox, now_s)
+                relay(message, self.replica, self.radio.outbox, now_s)
             case Confirm():
                 self.member.on_confirm(sender, message, now_s)
             case Reject():
@@ -105,7 +105,7 @@ class Neighbours:
 
     def tick(self, online: bool, now_s: float) -> None:
         nearby = self.vib.neighbours
-        version, serial = self.line.version, self.line.policy.serial
+        version, serial = self.replica.version, self.replica.policy.serial
         self.radio.inbox.prune(version.number, now_s)
         self.radio.outbox.prune(min((each.hello.round for each in nearby.values()), default=math.inf), now_s)
         for sender, missing in self.radio.inbox.repairs(now_s):
@@ -115,7 +115,7 @@ class Neighbours:
             for each in nearby.values()
             if each.hello.round > version.number or each.hello.policy > serial
         ]
-        if not ahead or self.line.damaged:
+        if not ahead or self.replica.damaged:
             return
         if (want := Want(version.number, version.sha256, serial)) != self._want or online:
             self._want, self._times_wanted = want, 0
@@ -129,7 +129,7 @@ class Neighbours:
             self.radio.send(source.name, want)
 
     def _on_chunk(self, sender: str, chunk: Chunk, now_s: float) -> bool:
-        if chunk.round is not None and chunk.round <= self.line.version.number:
+        if chunk.round is not None and chunk.round <= self.replica.version.number:
             return False
         if (chunk.for_members and sender != self.election.head) or self.mixing.has(chunk.parcel):
             return False
@@ -145,7 +145,7 @@ class Neighbours:
             self.versions.on_policy(parcel.policy)
         elif isinstance(parcel, AnswerParcel):
             self.uplink.on_relayed(parcel, now_s)
-        elif isinstance(parcel, DriftParcel):
+        elif isinstance(parcel, OfflineParcel):
             self.mixing.on_parcel(sender, chunk.parcel, parcel, now_s)
         elif sender not in self.election.members:
             raise Refused("not from a member")

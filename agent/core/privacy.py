@@ -1,17 +1,24 @@
-"""The unit's account of privacy. It is stored with the update that it pays for, before that can leave."""
+"""All that a car's core does for privacy: the account of what is spent, and what its reports leave out."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
-from fleetlink.effects import Effects
+import msgspec
+
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.privacy import Privacy, Spent, why_not_private
 from fleetlink.errors import UserError
-from fleetlink.identity import Keys, Signed
-from fleetlink.layout import Layout
-from fleetlink.model_spec import ModelSpec
-from fleetlink.privacy import Privacy, Spent, why_not_private
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.serving import Served
+from fleetlink.security.identity import Keys, Signed
+from fleetlink.weights.layout import Layout
 from fleetlink.wire import Stored, pack, unpack
 
 
-class Ledger:
+class PrivacyAccount:
     def __init__(self, keys: Keys, settings: Privacy, stored: Stored, out: Effects) -> None:
         self.settings = None if settings.epsilon is None else settings
         """None without privacy."""
@@ -34,8 +41,50 @@ class Ledger:
     def may_train(self) -> bool:
         return not (self.is_used_up or self.awaits_the_epc or self.would_undo_privacy)
 
-    def signed(self) -> Signed | None:
-        return self._keys.sign(self.spent) if self.spent.charges else None
+    def protect(self, job: TrainJob) -> TrainJob:
+        return (
+            job
+            if self.settings is None
+            else replace(job, privacy=self.settings, spent=self.spent, solo=False)
+        )
+
+    def censor(self, report: Report) -> Report:
+        """A private car tells what it has spent, and nothing that its samples have decided."""
+        signed = self._keys.sign(self.spent) if self.spent.charges else None
+        report = msgspec.structs.replace(report, privacy=signed, wants_answer=self.awaits_the_epc)
+        if self.settings is None:
+            return report
+        served = {
+            task: Served(each.round, each.why, each.trained)
+            if each.why in ("vouched", "released")
+            else Served(None, "private")
+            for task, each in report.served.items()
+        }
+        return msgspec.structs.replace(report, scores={}, label_checks={}, served=served)
+
+    def censor_error(self, problem: str) -> str:
+        """An error's text may quote a sample."""
+        return problem if self.settings is None else "see the unit's own status"
+
+    def waiting_for(self) -> dict[str, bool]:
+        return {
+            "a larger privacy.epsilon: the budget is used up": self.is_used_up,
+            "the EPC to say what privacy this unit has spent": self.awaits_the_epc,
+            "privacy.epsilon in agent.toml: this unit has trained privately": self.would_undo_privacy,
+        }
+
+    def describe(self, unprotected_rounds: int) -> dict[str, Any] | None:
+        spent, settings = self.spent, self.settings
+        if settings is None and not spent.charges:
+            return None
+        return {
+            "epsilon": spent.epsilon,
+            "delta": spent.delta or (settings and settings.delta),
+            "budget": settings and settings.epsilon,
+            "rounds": spent.rounds,
+            "used_up": self.is_used_up,
+            "unprotected_rounds": unprotected_rounds,
+        }
 
     def on_answer(self, remembered: Signed | None) -> None:
         """The EPC can only hand back what this unit has signed, and only more than it knows of."""

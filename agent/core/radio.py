@@ -4,13 +4,13 @@ import math
 from collections import deque
 from random import Random
 
-from fleetlink.effects import Effects, Transmit
-from fleetlink.frames import Frames
-from fleetlink.group_key import GroupKey
-from fleetlink.identity import Identity
-from fleetlink.messages import Hello, Renumber, V2VMessage
-from fleetlink.pacing import Pace
-from fleetlink.transfer import V2V_CHUNK_BYTES, Inbox, Outbox
+from fleetlink.protocol.effects import Effects, Transmit
+from fleetlink.protocol.messages import Hello, Renumber, V2VMessage
+from fleetlink.security.group_key import GroupKey
+from fleetlink.security.identity import Identity
+from fleetlink.transport.frames import Frames
+from fleetlink.transport.pacing import FramePace
+from fleetlink.transport.transfer import V2V_CHUNK_BYTES, Inbox, Outbox
 from fleetlink.wire import Stored, pack, unpack
 
 GROUP_KEY = "group-key"
@@ -27,7 +27,7 @@ class Radio:
         self,
         identity: Identity,
         stored: Stored,
-        pace: Pace,
+        pace: FramePace,
         max_parcel_bytes: int,
         random: Random,
         out: Effects,
@@ -57,7 +57,8 @@ class Radio:
         frames = self.frames
         ahead = (frames.boot, frames.count) < (seen.boot, seen.count) < (frames.boot + MAX_BOOT_GAP, 0)
         if ahead and now_s >= self._renumber_at_s:
-            frames.boot, self._renumber_at_s = seen.boot + BOOT_LEAP, now_s + RENUMBER_GAP_S
+            frames.count_on_from(seen.boot + BOOT_LEAP)
+            self._renumber_at_s = now_s + RENUMBER_GAP_S
             self._out.store("boot", pack(frames.boot))
             self._out.log("restored", boot=frames.boot)
 
@@ -75,8 +76,8 @@ class Radio:
             message: V2VMessage
             with_card = False
             if self._hello is not None:
-                with_card = self.frames.met_stranger or self._hello.count % CARD_EVERY == 1
-                to, message, self._hello, self.frames.met_stranger = None, self._hello, None, False
+                with_card = self.frames.take_met_stranger() or self._hello.count % CARD_EVERY == 1
+                to, message, self._hello = None, self._hello, None
             else:
                 to, message = self._queue.popleft() if self._queue else self.outbox.next_chunk()
             if to is None or self.frames.card(to) is not None:

@@ -3,11 +3,11 @@
 import math
 
 from agent.core.versions import Versions
-from fleetlink.effects import Effects
-from fleetlink.events import Conditions
-from fleetlink.serving import Pick, Served, Vouched
-from fleetlink.training import ServingOrders
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.jobs import ServingOrders
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Pick, Served, Vouched
 from fleetlink.wire import Message, Stored, pack, unpack
 
 AGAIN_S = 30.0  # for a write that was put off, or a file that could not be mended
@@ -29,9 +29,9 @@ class _Published(Message, frozen=True):
 
 
 class Serving:
-    def __init__(self, name: str, stored: Stored, line: Line, versions: Versions, out: Effects) -> None:
+    def __init__(self, name: str, stored: Stored, replica: Replica, versions: Versions, out: Effects) -> None:
         self._name = name
-        self._line = line
+        self._replica = replica
         self._versions = versions
         self._out = out
         self._published = unpack(stored["served"], _Published) if "served" in stored else _Published()
@@ -45,38 +45,35 @@ class Serving:
     def served(self) -> dict[str, Served]:
         """By task. Until the trainer's first job, a unit has the files that it was enrolled with."""
         first = Served(0, "untrained", trained=False) if self._untouched else Served(None, "unknown")
-        return {task: self._published.served.get(task, first) for task in self._line.policy.model.tasks}
+        return {task: self._published.served.get(task, first) for task in self._replica.policy.model.tasks}
 
     @property
     def published(self) -> dict[str, Served]:
         return self._published.served
 
-    def discreetly(self) -> dict[str, Served]:
-        """For a private car's report: only what the fleet or the operator chose, and not its samples."""
-        return {
-            task: Served(each.round, each.why, each.trained)
-            if each.why in ("vouched", "released")
-            else Served(None, "private")
-            for task, each in self.served.items()
-        }
-
     @property
     def vouched(self) -> Vouched:
-        version = self._line.version
+        version = self._replica.version
         return self._told.vouched if self._told.version == version.pick else version.vouched
 
     @property
     def has_new_orders(self) -> bool:
         """From the operator. They do not wait for training, which may be slow or fail."""
-        line, done = self._line, self._published
-        return done.round >= 0 and (done.policy != line.policy.serial or done.round < line.version.rollback)
+        replica, done = self._replica, self._published
+        return done.round >= 0 and (
+            done.policy != replica.policy.serial or done.round < replica.version.rollback
+        )
 
     def on_vouched(self, vouched: Vouched) -> None:
-        self._told = _Told(self._line.version.pick, vouched)
+        self._told = _Told(self._replica.version.pick, vouched)
 
     def is_due(self, conditions: Conditions, now_s: float) -> bool:
-        line, done = self._line, self._published
-        if (done.round, done.policy, done.told) != (line.version.number, line.policy.serial, self._told):
+        replica, done = self._replica, self._published
+        if (done.round, done.policy, done.told) != (
+            replica.version.number,
+            replica.policy.serial,
+            self._told,
+        ):
             return True
         if conditions.unsound_models and now_s >= self._mend_at_s:
             return True
@@ -92,12 +89,12 @@ class Serving:
             return None
         if self._wanted is None or self._wanted[0] != rounds[0]:
             self._wanted = rounds[0], now_s
-        released = self._line.policy.released_to(self._name)
+        released = self._replica.policy.released_to(self._name)
         return rounds[0] if released or now_s - self._wanted[1] >= VOUCHED_WAIT_S else None
 
     def begin(self, conditions: Conditions, now_s: float) -> ServingOrders:
         """For a job that starts now."""
-        version, policy = self._line.version, self._line.policy
+        version, policy = self._replica.version, self._replica.policy
         self._begun = _Published(version.number, policy.serial, self._told)
         if conditions.unsound_models:
             self._mend_at_s = now_s + AGAIN_S
@@ -109,7 +106,7 @@ class Serving:
             vouched=self.vouched,
             versions=self._versions.keep(filter(None, (released, *self.vouched.values()))),
             mislabelled=doubt is not None and doubt.reason == "labels",
-            at_once=not policy.learns_at(version.step),
+            at_once=not self._replica.is_learning,
         )
 
     def finish(self, served: dict[str, Served], now_s: float) -> None:
@@ -120,7 +117,9 @@ class Serving:
                 self._out.log("model_refused", task=task, round=begun.round, serves=now.round, why=now.why)
             elif last is None or (last.round, last.own) != (now.round, now.own):
                 self._out.log("model_served", task=task, round=now.round, why=now.why)
-        kept = {task: each for task, each in before.served.items() if task in self._line.policy.model.tasks}
+        kept = {
+            task: each for task, each in before.served.items() if task in self._replica.policy.model.tasks
+        }
         self._published = _Published(begun.round, begun.policy, begun.told, kept | served)
         self._out.store("served", pack(self._published))
         self._rewrite_at_s = now_s + AGAIN_S

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from fleetlink.address import BrokerAddress
-from fleetlink.messages import MAX_MEMBERS
-from fleetlink.privacy import Privacy
-from fleetlink.settings import Positive, Section
+from fleetlink.config.address import BrokerAddress
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.privacy import Privacy
+from fleetlink.config.settings import Positive, Section
+from fleetlink.protocol.messages import MAX_MEMBERS
 
 _UDP_LINK = re.compile(r"udp://([^\s/:]{1,15}):(\d{1,5})/?", re.IGNORECASE)
 
@@ -63,7 +64,7 @@ class Clustering(Section, frozen=True):
     by_link_life: bool = False
     """Prefer a head that will stay in range for a round's transfers, and use the modem if it will not."""
     by_tasks: bool = False
-    """A full head gives a spare seat to a car with a task that its cluster lacks. HELLOs then name tasks."""
+    """A full head swaps a spare member for a car with a task that its cluster lacks. HELLOs name tasks."""
 
     def __post_init__(self) -> None:
         if self.timeout_s < 2 * self.hello_interval_s:
@@ -87,3 +88,7 @@ class VehicleSettings(Section, frozen=True):
                 "clustering.by_tasks tells every neighbour which tasks this car has samples of, "
                 "which privacy.epsilon does not cover. Turn one of them off"
             )
+
+    def clusters_in(self, fleet: FleetSettings) -> bool:
+        """A car without a modem needs a head, even in a flat fleet."""
+        return self.v2v.kind != "off" and not (fleet.topology == "flat" and self.uplink.enabled)

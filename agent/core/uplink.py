@@ -2,16 +2,14 @@
 
 import math
 
-from agent.core.privacy import Ledger
+from agent.core.privacy import PrivacyAccount
 from agent.core.radio import Radio
 from agent.core.serving import Serving
 from agent.core.versions import Versions
 from ch_daemon.forward import Forwarder
-from fleetlink import topics
-from fleetlink.effects import Effects, Subscribe
 from fleetlink.errors import Refused
-from fleetlink.identity import Identity
-from fleetlink.messages import (
+from fleetlink.protocol.effects import Effects, Subscribe
+from fleetlink.protocol.messages import (
     NEWEST,
     Answer,
     AnswerParcel,
@@ -21,8 +19,10 @@ from fleetlink.messages import (
     Release,
     Renumber,
 )
-from fleetlink.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
+from fleetlink.security.identity import Identity
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
 from fleetlink.wire import content_id, unpack_one_of
 
 HEARTBEAT_S = 30.0
@@ -36,25 +36,25 @@ class Uplink:
     def __init__(
         self,
         identity: Identity,
-        line: Line,
+        replica: Replica,
         versions: Versions,
         forwarder: Forwarder,
         radio: Radio,
         serving: Serving,
-        ledger: Ledger,
+        privacy: PrivacyAccount,
         session: int,
         out: Effects,
     ):
         self._identity = identity
-        self._line = line
+        self._replica = replica
         self._versions = versions
         self._forwarder = forwarder
         self._radio = radio
         self._serving = serving
-        self._ledger = ledger
+        self._ledger = privacy
         self._session = session
         self._out = out
-        self._inbox = Inbox(MQTT_CHUNK_BYTES, line.max_parcel_bytes, 2 * line.max_parcel_bytes)
+        self._inbox = Inbox(MQTT_CHUNK_BYTES, replica.max_parcel_bytes, 2 * replica.max_parcel_bytes)
         self.online = False
         self.answered_at_s: float | None = None
         self.unanswered_since_s = math.inf
@@ -81,6 +81,9 @@ class Uplink:
         self._out.add(Subscribe(topics.down(self._identity.name)))
         self.report_soon()
 
+    def on_disconnected(self) -> None:
+        self.online = False
+
     def follow_versions(self, wanted: bool) -> None:
         """A member gets its versions from its head, and so pays nothing for them."""
         if self.online and wanted != self._following:
@@ -90,15 +93,15 @@ class Uplink:
 
     def fetch_if_behind(self, after_s: float, now_s: float) -> None:
         number, at_s = self._fetched
-        asked_lately = number == self._line.version.number and now_s - at_s < FETCH_GAP_S
+        asked_lately = number == self._replica.version.number and now_s - at_s < FETCH_GAP_S
         if (
             self.online
             and self._versions.behind_for_s(now_s) >= after_s
             and not asked_lately
             and not self._is_arriving(now_s)
-            and not self._line.damaged
+            and not self._replica.damaged
         ):
-            self._fetched, self.fetching = (self._line.version.number, now_s), True
+            self._fetched, self.fetching = (self._replica.version.number, now_s), True
             self.report_soon()
 
     def fetch_copy(self, now_s: float) -> None:
@@ -156,7 +159,7 @@ class Uplink:
             self._radio.renumber(Renumber(answer.boot, NEWEST), now_s)
             self.report_soon()
         self._ledger.on_answer(answer.privacy)
-        version = self._line.version
+        version = self._replica.version
         if answer.vouched is not None and (answer.round, answer.sha256) == (version.number, version.sha256):
             self._serving.on_vouched(answer.vouched)
 
@@ -172,7 +175,7 @@ class Uplink:
             self._radio.adopt_key(self._identity.keys.open_group_key(answer.group_key))
         for verdict in answer.verdicts:
             self._forwarder.on_verdict(verdict)
-        version, policy = self._line.version, self._line.policy
+        version, policy = self._replica.version, self._replica.policy
         if answer.round <= version.number and answer.policy <= policy.serial:
             self._versions.forget_rumours()
         self._versions.on_rumour(answer.round, answer.policy, now_s)
@@ -181,7 +184,7 @@ class Uplink:
             version.sha256,
         )
         other_policy = answer.policy <= policy.serial and answer.policy_id != content_id(
-            self._line.signed_policy.body
+            self._replica.signed_policy.body
         )
         if other_version or other_policy:
             self.needs_proof = True

@@ -1,23 +1,27 @@
-"""Follows the EPC's signed line of versions and policies, whoever brings them."""
+"""Follows the EPC's signed versions and policies, whoever brings them."""
 
 import math
 from collections.abc import Iterable
 from functools import partial
 
-from fleetlink.drops import Complaints
-from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.identity import Signed
-from fleetlink.layout import Parts
-from fleetlink.messages import NEWEST, Release, Version
-from fleetlink.policy import Policy
-from fleetlink.serving import Pick
-from fleetlink.version import MAX_DELTAS, HashMismatch, Line, is_intact, open_release
+from fleetlink.protocol.drops import Complaints
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.encoder_store import MAX_DELTAS, EncoderStore
+from fleetlink.protocol.messages import NEWEST, Release, Version
+from fleetlink.protocol.policy import Policy, PolicyStore
+from fleetlink.protocol.release import HashMismatch, is_intact, open_release
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Pick
+from fleetlink.security.identity import Signed
+from fleetlink.weights.layout import Parts
+from fleetlink.wire import Stored
 
 
 class Versions:
-    def __init__(self, line: Line, epc_key: bytes, out: Effects) -> None:
-        self._line = line
+    def __init__(self, stored: Stored, epc_key: bytes, out: Effects) -> None:
+        self._policies, self._encoders = PolicyStore(stored, out), EncoderStore(stored, out, epc_key)
+        self.replica = replica = Replica(self._policies, self._encoders)
         self._epc_key = epc_key
         self._out = out
         self._waiting: dict[int, tuple[Release, str]] = {}
@@ -29,17 +33,25 @@ class Versions:
         """A whole copy did not mend the encoder, so the damage is in the layers that never travel."""
         self._needs_whole = False
         self._behind_since_s = math.inf
-        if line.damaged:
-            out.log("encoder_damaged", round=line.version.number)
+        if replica.damaged:
+            out.log("encoder_damaged", round=replica.version.number)
 
     @property
     def wants(self) -> int | None:
-        return NEWEST if (self._line.damaged or self._needs_whole) and not self.beyond_repair else None
+        return NEWEST if (self.replica.damaged or self._needs_whole) and not self.beyond_repair else None
+
+    def is_of_this_fleet(self) -> bool:
+        try:
+            self.replica.signed_version.verify(Version, self._epc_key)
+            self.replica.signed_policy.verify(Policy, self._epc_key)
+        except Refused:
+            return False
+        return True
 
     def keep(self, picks: Iterable[Pick]) -> dict[Pick, tuple[Version, Parts]]:
         """Those of the versions that the car holds. It holds on to them, and will take a copy of the rest."""
         self._picks = set(picks)
-        held = self._earlier | {version.pick: (version, encoder) for version, encoder in self._line.recent}
+        held = self._earlier | {version.pick: (version, encoder) for version, encoder in self.replica.recent}
         self._earlier = {pick: each for pick, each in held.items() if pick in self._picks}
         return dict(self._earlier)
 
@@ -55,14 +67,14 @@ class Versions:
 
     def on_policy(self, signed: Signed) -> None:
         serial = signed.verify(Policy, self._epc_key).serial
-        if serial > self._line.policy.serial:
-            self._line.set_policy(signed)
+        if serial > self.replica.policy.serial:
+            self._policies.adopt(signed)
             self.forget_rumours()
             self._out.log("policy_adopted", serial=serial)
 
     def on_rumour(self, round: int, policy: int, now_s: float) -> None:
         """Somebody holds this. It only prompts a request, so it need not be true."""
-        if round > self._line.version.number or policy > self._line.policy.serial:
+        if round > self.replica.version.number or policy > self.replica.policy.serial:
             self._behind_since_s = min(self._behind_since_s, now_s)
 
     def behind_for_s(self, now_s: float) -> float:
@@ -73,29 +85,29 @@ class Versions:
         self._behind_since_s = math.inf
 
     def _is_of_use(self, release: Release, version: Version) -> bool:
-        if self._line.damaged:
-            return release.whole and version.number >= self._line.version.number
+        if self.replica.damaged:
+            return release.whole and version.number >= self.replica.version.number
         wanted = release.whole and version.pick in self._picks - self._earlier.keys()
-        return wanted or version.number > self._line.version.number
+        return wanted or version.number > self.replica.version.number
 
     def _open_next(self) -> None:
         while self._waiting and not self.opening:
             release, via = self._waiting.pop(min(self._waiting))
             version = release.version.peek(Version)
-            fits = release.whole or version.parent_sha256 == self._line.version.sha256
+            fits = release.whole or version.parent_sha256 == self.replica.version.sha256
             if fits and self._is_of_use(release, version):
                 self.opening = True
-                work = partial(open_release, release, self._line.encoder, self._line.layout)
+                work = partial(open_release, release, self.replica.encoder, self.replica.layout)
                 self._out.compute(work, partial(self._opened, release, via))
 
     def _opened(self, release: Release, via: str, encoder: Parts | Refused, now_s: float) -> None:
         self.opening = False
-        line, version = self._line, release.version.peek(Version)
+        replica, version = self.replica, release.version.peek(Version)
         if isinstance(encoder, Refused):
-            if self._refusals.log(line.version.number, via=via, reason=str(encoder)):
+            if self._refusals.log(replica.version.number, via=via, reason=str(encoder)):
                 self._find_the_damage(release, via, encoder)
-        elif version.number > line.version.number or line.damaged:
-            line.advance(release, encoder)
+        elif version.number > replica.version.number or replica.damaged:
+            self._encoders.advance(release, encoder)
             self._needs_whole = self.beyond_repair = False
             self.forget_rumours()
             self._out.log("version_adopted", round=version.number, via=via, whole=release.whole)
@@ -106,12 +118,12 @@ class Versions:
 
     def _find_the_damage(self, release: Release, via: str, refusal: Refused) -> None:
         """A neighbour may have spoilt a release on purpose, so only the EPC's own prove anything."""
-        line = self._line
-        if line.damaged:
-            frozen = line.layout.parts.keys() != line.layout.travelling.keys()
+        replica = self.replica
+        if replica.damaged:
+            frozen = replica.layout.parts.keys() != replica.layout.travelling.keys()
             self.beyond_repair = frozen and via == "cellular" and isinstance(refusal, HashMismatch)
-        elif not is_intact(line.version, line.encoder, line.layout):
-            line.on_damage()
-            self._out.log("encoder_damaged", round=line.version.number)
+        elif not is_intact(replica.version, replica.encoder, replica.layout):
+            self._encoders.on_damage()
+            self._out.log("encoder_damaged", round=replica.version.number)
         elif via == "cellular" and not release.whole:
             self._needs_whole = True

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from agent.doctor import board, learning, links, training
 from agent.doctor.finding import Examination, Finding, failed
+from agent.runtime.status import unit_status
 from agent.settings import load_settings
-from agent.status import unit_status
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
 

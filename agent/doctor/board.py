@@ -6,13 +6,13 @@ import shutil
 from contextlib import aclosing, suppress
 
 from agent.doctor.finding import Examination, Finding, failed, ok, skipped, warning
-from agent.governor.policy import COOL_BY_C
 from agent.governor.sensors import Board
-from agent.position import PositionSource, open_source
-from agent.position.serial_port import BAUD_RATES
-from agent.position.source import REOPEN_AFTER_S
+from agent.governor.throttle import COOL_BY_C
+from agent.sensors.position import PositionSource, open_source
+from agent.sensors.position.serial_port import BAUD_RATES
+from agent.sensors.position.source import REOPEN_AFTER_S
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
+from fleetlink.protocol.geo import Fix
 
 MIN_FREE_MB = 50  # a round's state, models and log, several times over
 _NEEDS_SKY = "The antenna needs a view of the sky, and a cold start takes minutes."

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from agent.runtime.status import Status
 from agent.settings import UnitSettings
-from agent.status import Status
 from fleetlink.io.unit_folder import UnitFolder
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agent.doctor.finding import Examination, Finding, failed, ok, warning
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from fleetlink.errors import UserError
 
 NVIDIA_SIGNS = (Path("/dev/nvidiactl"), Path("/etc/nv_tegra_release"))
@@ -60,7 +60,7 @@ def model_code(exam: Examination) -> Finding:
 
 
 def inference(exam: Examination) -> Finding:
-    from agent.inference import ServedModel
+    from agent.serving.inference import ServedModel
 
     providers = set()
     for task in exam.unit.model().tasks:

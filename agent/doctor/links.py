@@ -9,8 +9,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.x509.oid import NameOID
 
 from agent.doctor.finding import Examination, Finding, failed, ok, skipped, warning
-from agent.status import unit_status
-from fleetlink.address import BrokerAddress
+from agent.runtime.status import unit_status
+from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, tls_context

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from agent.settings import UnitSettings
-from fleetlink.identity import Identity
-from fleetlink.redaction import redact_all
+from fleetlink.security.identity import Identity
+from fleetlink.security.redaction import redact_all
 
 _BOARD_NAMES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/product_name")  # Arm, then x86
 

@@ -11,7 +11,7 @@ from agent.settings import load_settings
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import log_files
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.redaction import redact_all
+from fleetlink.security.redaction import redact_all
 
 _DAMAGED = b"a damaged line"  # it could hold anything, and the report only counts it
 

@@ -1,7 +1,7 @@
 """Training yields to the car. The governor says when it must wait, and why."""
 
-from agent.governor.policy import GovernorSettings, Policy
 from agent.governor.sensors import Sensors
+from agent.governor.throttle import GovernorSettings, Throttle
 from fleetlink.io.unit_folder import UnitFolder
 
 __all__ = ["Governor", "GovernorSettings"]
@@ -11,7 +11,7 @@ class Governor:
     def __init__(self, settings: GovernorSettings, unit: UnitFolder) -> None:
         pause_file = unit.path / settings.pause_file
         self._sensors = Sensors(pause_file)
-        self._policy = Policy(settings, str(pause_file))
+        self._policy = Throttle(settings, str(pause_file))
 
     def poll(self, now_s: float, trainer_pid: int | None) -> list[str]:
         """Why training must wait now. Call it about once a second. A reason's words do not vary."""

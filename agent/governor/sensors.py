@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from agent.governor.policy import Readings
+from agent.governor.throttle import Readings
 
 SYS_CLASS = Path("/sys/class")
 PLAUSIBLE_C = (-40, 125)  # what chips are rated for; absent sensors read -256, 127 or 255

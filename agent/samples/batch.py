@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from agent.samples.errors import Unfit
 from agent.samples.labels import label_of, label_of_number
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
-from fleetlink.model_spec import ModelSpec, TaskSpec
 
 Array = NDArray[Any]
 BATCH_BYTES = 1 << 20  # large enough to hide Python's overhead, small enough for any unit

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from agent.samples.errors import Unfit
-from fleetlink.classes import match_classes
+from fleetlink.config.classes import match_classes
 
 _NUMBER = re.compile(r"\s*[+-]?\d{1,15}(?:\.\d+)?\s*")
 

@@ -6,10 +6,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from agent.samples.arrays import CLASSES_NAME
 from agent.samples.batch import batch_size, input_dtype
-from agent.samples.snapshot import Snapshot
-from fleetlink.model_spec import TaskSpec
+from agent.samples.readers.arrays import CLASSES_NAME
+from agent.samples.store.snapshot import Snapshot
+from fleetlink.config.model_spec import TaskSpec
 
 
 def write_npz(file: BinaryIO, samples: Snapshot, spec: TaskSpec) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from agent.samples.batch import Array
-from agent.samples.snapshot import Snapshot
-from fleetlink.model_spec import TaskSpec
+from agent.samples.store.snapshot import Snapshot
+from fleetlink.config.model_spec import TaskSpec
 
 MAX_SHOWN = 1200  # about 5 MB of small images
 MAX_PER_CLASS = 48

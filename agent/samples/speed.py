@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.samples.batch import Batch, digest
-from fleetlink.geo import Fix
-from fleetlink.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
+from fleetlink.config.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
+from fleetlink.protocol.geo import Fix
 
 MAX_GAP_S = 2.5  # lets a 0.5 Hz receiver through, with some jitter
 MAX_SPEED_MPS = 120.0

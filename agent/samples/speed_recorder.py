@@ -4,9 +4,9 @@ from collections import deque
 
 from agent.samples.batch import Batch
 from agent.samples.speed import SpeedWindows
-from agent.samples.store import SampleStore
-from fleetlink.geo import Fix
-from fleetlink.model_spec import ModelSpec
+from agent.samples.store.sample_store import SampleStore
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.protocol.geo import Fix
 
 MAX_WAITING = 36_000  # ten hours of driving, in about 20 MB
 

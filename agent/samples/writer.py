@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agent.samples.batch import Array, Batch, find_task, fit_inputs, fit_targets, group_of
-from agent.samples.courier import Courier
 from agent.samples.errors import Unfit
-from agent.samples.form import Form
 from agent.samples.labels import class_named
+from agent.samples.store.courier import Courier
+from agent.samples.store.form import Form
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import TaskSpec
 
 GROUP_S = 30.0  # frames this close in time are taken to show the same things
 

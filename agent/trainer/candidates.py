@@ -1,20 +1,20 @@
 """Builds one task's models from the fleet's versions, and puts them before the gate."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from msgspec.structs import replace
 
 from agent.core.gate import Choice, Gate, Held, Model
 from agent.trainer.scoring import KnownErrors, Scoring
-from fleetlearn.evaluate import check_labels
-from fleetlearn.network import Network, TaskState, TaskWeights, network_for
+from fleetlearn.models.network import Network, TaskState, TaskWeights, network_for
 from fleetlearn.samples import Samples
-from fleetlearn.train import fit_decoder
-from fleetlink.layout import Parts
-from fleetlink.serving import Pick, Served
-from fleetlink.training import Entropy, TrainJob, TrainResult
+from fleetlearn.training.evaluate import check_labels
+from fleetlearn.training.train import fit_decoder
+from fleetlink.protocol.jobs import Entropy, TrainJob, TrainOffline, TrainResult
+from fleetlink.protocol.serving import Pick, Served
+from fleetlink.weights.layout import Parts
 
 _ROUNDS_TO_FIT_A_RELEASE = 5  # the car's decoder may be far from that encoder
 
@@ -29,6 +29,7 @@ class Means:
     entropy: Entropy
     device: str = "cpu"
     keep_going: Callable[[], bool] = lambda: True
+    frozen: Parts = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,17 @@ class Candidates:
         holdout = self.means.holdout.get(task)
         scoring = Scoring(self.network, task, holdout, known) if holdout else None
         if shared or samples:
-            newest = self._newest(held) if not shared else self._shared(job.encoder, bool(job.rounds_cut_off))
-            apart = bool(shared and samples and self.solo)
-            candidate = self._shared(job.encoder | self.solo, own=True) if apart else newest
+            newest = (
+                self._newest(held)
+                if not shared
+                else self._shared(job.encoder, isinstance(job.purpose, TrainOffline))
+            )
+            solo = bool(shared and samples and self.solo)
+            candidate = self._shared(job.encoder | self.solo, own=True) if solo else newest
             # A private car trains on its held-out samples too, and may not tell what it chose by them.
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
             errors = scoring.errors if scoring and scoring.can_judge and not follows else None
-            gate = Gate(task, job.serving, cache(self._earlier), errors, has_classes, shared and not apart)
+            gate = Gate(task, job.serving, cache(self._earlier), errors, has_classes, shared and not solo)
             choice = gate.choose(held, candidate, unhurried)
             if scoring and (newest.trained or shared):
                 result.scores[task] = scoring.score(newest)
@@ -91,8 +96,8 @@ class Candidates:
 
     def _newest(self, held: Held) -> Model:
         """With a decoder of the car's own, which belongs with the encoder that it was trained with."""
-        job, own = self.job, bool(self.job.rounds_cut_off or self.solo)
-        if job.learn and (self.trained or job.privacy) and self.state.weights:
+        job, own = self.job, isinstance(self.job.purpose, TrainOffline) or bool(self.solo)
+        if job.trains and (self.trained or job.privacy) and self.state.weights:
             weights = self.network.task_weights(self.task, job.encoder | self.trained, self.state)
             return self._model(weights, True, own)
         served = held.served

@@ -7,6 +7,7 @@ import secrets
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 import msgspec
@@ -18,12 +19,13 @@ from agent.trainer.parent import LENGTH
 from agent.trainer.publisher import Publisher
 from agent.trainer.settings import TrainerSettings
 from agent.trainer.snapshots import open_samples
-from fleetlearn.network import network_for
-from fleetlearn.pace import Pace, choose_device
-from fleetlearn.process import prepare_for_training
+from fleetlearn.models.network import network_for
+from fleetlearn.training.process import prepare_for_training
+from fleetlearn.training.time_budget import TimeBudget, choose_device
 from fleetlink.errors import UserError
+from fleetlink.io.frozen import read_frozen
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.protocol.jobs import TrainJob, TrainResult
 
 log = logging.getLogger("trainer")
 
@@ -33,6 +35,7 @@ class Worker:
         self._unit = unit
         self._publisher = Publisher(unit, settings.models_mb_per_hour)
         self._state = CarState()
+        self._frozen = lru_cache(maxsize=1)(partial(read_frozen, unit.models))
         self.device = choose_device(settings.gpu, settings.gpu_memory)
         self._duty = settings.gpu_duty if self.device == "cuda" else 1.0
 
@@ -60,7 +63,8 @@ class Worker:
                 secrets.randbits(63),
                 os.urandom,
                 self.device,
-                Pace(job.training.budget_s, self._duty).keep_going,
+                TimeBudget(job.training.budget_s, self._duty).keep_going,
+                self._frozen(job.layout.frozen),
             )
             can_wait = not (job.serving.at_once or publisher.can_afford_more)
             unhurried = frozenset(filter(publisher.is_up_to_date, before)) if can_wait else frozenset()

@@ -5,11 +5,11 @@ import logging
 import msgspec
 import safetensors.numpy
 
-from fleetlearn.network import TaskState
-from fleetlearn.train import LocalState
+from fleetlearn.models.network import TaskState
+from fleetlearn.training.train import LocalState
+from fleetlink.config.training import Training
 from fleetlink.io.files import write_atomically
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import Training
 
 _FILE = "decoders.msgpack"
 

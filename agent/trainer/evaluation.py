@@ -10,28 +10,27 @@ from pathlib import Path
 import numpy as np
 
 from agent.core.gate import Model
-from agent.inference import ServedModel
+from agent.serving.inference import ServedModel
 from agent.trainer.candidates import Means
 from agent.trainer.decoders import load_decoders
 from agent.trainer.jobs import CarState, run_job
 from agent.trainer.publisher import first_model_file, model_in, read_graph
 from agent.trainer.snapshots import open_samples
-from fleetlearn import onnx_file
-from fleetlearn.evaluate import errors_of, evaluate, score
-from fleetlearn.network import Network, TaskState, network_for
-from fleetlearn.onnx_export import export_task
-from fleetlearn.process import prepare_for_training
+from fleetlearn.models.network import Network, TaskState, network_for
+from fleetlearn.onnx import served_file
+from fleetlearn.onnx.export import export_task
 from fleetlearn.samples import Samples
-from fleetlink.classes import match_classes
-from fleetlink.effects import Effects
+from fleetlearn.training.evaluate import errors_of, evaluate, score
+from fleetlearn.training.process import prepare_for_training
+from fleetlink.config.classes import match_classes
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.layout import Parts
-from fleetlink.model_spec import ModelSpec, TaskSpec
-from fleetlink.serving import Score
-from fleetlink.training import TrainJob
-from fleetlink.version import Line
+from fleetlink.protocol.jobs import PublishOnly, TrainJob
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Score
+from fleetlink.weights.layout import Parts
 
 _BATCH = 32
 
@@ -43,24 +42,26 @@ class Evaluation:
 
 
 def evaluate_served(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation:
-    prepare_for_training()
-    path = unit.models / f"{task}.onnx"
-    served = model_in(read_graph(path), network_for(model), task, load_decoders(unit)[0].of(task))
-    if served is None:
-        raise UserError(f"{path} is missing or does not fit the model. A running agent writes it anew.")
-    return _evaluate(unit, model, task, served, path)
+    return _evaluate(unit, model, task, _load_served(unit, model, task), unit.models / f"{task}.onnx")
 
 
 def evaluate_newest(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation:
     """The newest version that the unit holds, whether it serves that one or not."""
-    prepare_for_training()
+    _load_served(unit, model, task)
     with StateStore(unit.state_file) as store, store.snapshot():
-        line = Line(store, Effects())
-    if line.damaged:
+        replica = Replica.read(store)
+    if replica.damaged:
         raise UserError(f"the encoder in {unit.state_file} is damaged. A running agent fetches it anew.")
-    version, training = line.version, line.policy.settings.training
+    version, training = replica.version, replica.policy.settings.training
     job = TrainJob(
-        version.number, version.step, version.trial, model, training, line.layout, line.encoder, learn=False
+        version.number,
+        version.step,
+        version.trial,
+        model,
+        training,
+        replica.layout,
+        replica.encoder,
+        PublishOnly(),
     )
     with ExitStack() as stack:
         means = Means(open_samples(unit, model, "train", stack), {}, 0, os.urandom)
@@ -72,10 +73,11 @@ def evaluate_alone(
     unit: UnitFolder, model: ModelSpec, task: str, rounds: int, on_round: Callable[[], None]
 ) -> Evaluation:
     """The twin has the fleet's first encoder and training settings, and all of this car's samples."""
-    prepare_for_training()
+    _load_served(unit, model, task)
     network, part = Network(model), model.tasks[task].part
     related = [name for name, spec in model.tasks.items() if spec.part == part]
-    encoder = network.encoder() | (_pretrained(unit, network, related) if model.encoder[part].weights else {})
+    encoder = network.encoder(list(network.layout.travelling))
+    encoder |= _pretrained(unit, network, related) if model.encoder[part].weights else {}
     job, state = (
         TrainJob(0, 0, 0, model, load_decoders(unit)[1], network.layout, encoder, solo=True),
         CarState(),
@@ -91,6 +93,18 @@ def evaluate_alone(
             )
             on_round()
     return _evaluate(unit, model, task, state.served(task))
+
+
+def _load_served(unit: UnitFolder, model: ModelSpec, task: str) -> Model:
+    """Also gives this process's network the frozen weights, of which the served file has a copy."""
+    prepare_for_training()
+    path, network = unit.models / f"{task}.onnx", network_for(model)
+    graph = read_graph(path)
+    served = model_in(graph, network, task, load_decoders(unit)[0].of(task))
+    if graph is None or served is None:
+        raise UserError(f"{path} is missing or does not fit the model. A running agent writes it anew.")
+    network.load_encoder(served_file.frozen_in(graph, network, task))
+    return served
 
 
 def _run(job: TrainJob, state: CarState, means: Means) -> CarState:
@@ -124,7 +138,7 @@ def _evaluate(
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"{task}.onnx")
             graph = export_task(network, task)
             network.load_weights(task, model.weights)
-            path.write_bytes(onnx_file.fill(graph, network, task, {"round": model.pick.round}))
+            path.write_bytes(served_file.fill(graph, network, task, {"round": model.pick.round}))
         return Evaluation(model, _score(ServedModel(path), spec.tasks[task], test))
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from agent.core.gate import Held, Model
 from agent.trainer.candidates import Candidates, Means
 from agent.trainer.scoring import KnownErrors
-from fleetlearn.modules import kept_on_the_unit
-from fleetlearn.network import network_for
+from fleetlearn.models.modules import kept_on_the_unit
+from fleetlearn.models.network import network_for
 from fleetlearn.samples import Joined
-from fleetlearn.train import LocalState, train_round
-from fleetlink.layout import Parts
-from fleetlink.training import TrainJob, TrainResult
+from fleetlearn.training.train import OTHER_ENCODER, LocalState, train_round
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.layout import Parts
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ def run_job(
     job: TrainJob, state: CarState, means: Means, unhurried: Collection[str] = ()
 ) -> tuple[TrainResult, CarState]:
     """The `unhurried` tasks keep their models for now, unless those must go."""
+    network = network_for(job.model, means.device)
+    if network.layout.travelling != job.layout.travelling:
+        return TrainResult(problem=OTHER_ENCODER), state
+    network.load_encoder(means.frozen | job.encoder)
     solo = state.solo if job.solo and state.local.trial == job.trial else {}
     start = job.encoder | solo
     result, local = _train(replace(job, encoder=start), state.local, means)
@@ -44,7 +48,7 @@ def run_job(
     if job.solo:
         solo = solo | trained
         result = replace(result, parts=_moved(job, start, trained))
-    network, models, errors = network_for(job.model, means.device), dict(state.models), {}
+    models, errors = dict(state.models), {}
     for task in job.model.tasks:
         with kept_on_the_unit(task) if job.privacy else nullcontext():
             candidates = Candidates(network, task, job, local.of(task), trained, solo, means)
@@ -57,7 +61,7 @@ def _train(job: TrainJob, local: LocalState, means: Means) -> tuple[TrainResult,
     samples, device, keep_going = dict(means.samples), means.device, means.keep_going
     if job.privacy is None:
         return train_round(job, local, samples, means.seed, device=device, keep_going=keep_going)
-    from fleetlearn.private_round import private_round  # Opacus is large, and optional
+    from fleetlearn.privacy.private_round import private_round  # Opacus is large, and optional
 
     # One frame can decide whether a whole group is held out. It would then count for all of them.
     samples |= {

@@ -15,7 +15,7 @@ import msgspec
 from agent.trainer.settings import TrainerSettings
 from fleetlink.io.children import ending_with_us
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.protocol.jobs import TrainJob, TrainResult
 
 LENGTH = struct.Struct("<Q")
 _WATCH_S = 0.25

@@ -8,14 +8,14 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from agent.core.gate import Held, Model
-from fleetlearn import onnx_file
-from fleetlearn.network import Network, TaskState
-from fleetlearn.onnx_export import export_task
-from fleetlearn.onnx_schema import ModelProto
+from fleetlearn.models.network import Network, TaskState
+from fleetlearn.onnx import served_file
+from fleetlearn.onnx.export import export_task
+from fleetlearn.onnx.schema import ModelProto
 from fleetlink.io.files import write_atomically
 from fleetlink.io.sealed import is_sealed
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.serving import Pick
+from fleetlink.protocol.serving import Pick
 
 BURST_BYTES = 10e6  # the first rounds, which gain most, are all written
 
@@ -25,7 +25,7 @@ def read_graph(path: Path) -> ModelProto | None:
     try:
         content = path.read_bytes()
         graph: ModelProto = ModelProto.FromString(content)
-        described = onnx_file.metadata(graph)
+        described = served_file.metadata(graph)
         # Release 0.1 wrote neither a checksum nor these keys.
         if is_sealed(content) or ("graph" in described and not {"trained", "sha256"} & described.keys()):
             return graph
@@ -40,9 +40,9 @@ def read_graph(path: Path) -> ModelProto | None:
 def model_in(graph: ModelProto | None, network: Network, task: str, state: TaskState) -> Model | None:
     if graph is None:
         return None
-    described = onnx_file.metadata(graph)
+    described = served_file.metadata(graph)
     try:
-        weights, number = onnx_file.weights_in(graph, network, task), int(described["round"])
+        weights, number = served_file.weights_in(graph, network, task), int(described["round"])
         was_trained = number > 0 and (network.tasks[task].is_shared or bool(state.weights))
         if weights is None:
             return None
@@ -89,7 +89,7 @@ class Publisher:
         served = model_in(graph, network, task, state)
         self._graphs.pop(task, None)
         if graph and served:
-            if onnx_file.metadata(graph)["graph"] == onnx_file.graph_id(network.model, task):
+            if served_file.metadata(graph)["graph"] == served_file.graph_id(network.model, task):
                 self._graphs[task] = graph
             if not served.pick.round and network.model.encoder[network.model.tasks[task].part].weights:
                 self._keep_first(path, task)
@@ -120,7 +120,7 @@ class Publisher:
             "own": model.own,
         }
         network.load_weights(task, model.weights)
-        content = onnx_file.fill(graph, network, task, about)
+        content = served_file.fill(graph, network, task, about)
         if not (self.is_up_to_date(task) and path.read_bytes() == content):
             self._unit.models.mkdir(exist_ok=True)
             write_atomically(path, content)

@@ -5,10 +5,10 @@ import hashlib
 import numpy as np
 
 from agent.core.gate import FEWEST_TO_JUDGE, Errors, Model
-from fleetlearn.evaluate import HOLDOUT_SAMPLES, sample_errors, score
-from fleetlearn.network import Network
+from fleetlearn.models.network import Network
 from fleetlearn.samples import Samples, spread
-from fleetlink.serving import Score
+from fleetlearn.training.evaluate import HOLDOUT_SAMPLES, sample_errors, score
+from fleetlink.protocol.serving import Score
 
 KnownErrors = dict[bytes, Errors]
 """By a digest of the model and the samples."""

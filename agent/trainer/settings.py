@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from fleetlink.settings import Positive, Section
+from fleetlink.config.settings import Positive, Section
 
 Portion = Annotated[float, msgspec.Meta(gt=0, le=1)]
 

@@ -2,11 +2,11 @@
 
 from contextlib import ExitStack
 
-from agent.samples.database import Split
-from agent.samples.store import SampleStore
+from agent.samples.store.database import Split
+from agent.samples.store.sample_store import SampleStore
 from fleetlearn.samples import Samples
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import ModelSpec
 
 
 def open_samples(unit: UnitFolder, model: ModelSpec, split: Split, stack: ExitStack) -> dict[str, Samples]:

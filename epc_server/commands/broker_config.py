@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()
@@ -17,7 +17,7 @@ from epc_server.fleet import Fleet, fleet_argument
 @click.option("--user", help="The user that Mosquitto runs as, who must own the files.  [default: you]")
 def command(fleet: Fleet, out: Path, seen_as: Path | None, user: str | None) -> None:
     """Write Mosquitto's configuration, certificate, access rules and revocation list."""
-    from epc_server.mosquitto import SERVICE_FILE, start_command, write_config
+    from epc_server.admin.mosquitto import SERVICE_FILE, start_command, write_config
 
     write_config(fleet, out, seen_as, user)
     folder = seen_as or out.absolute()

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()
@@ -20,7 +20,7 @@ from epc_server.fleet import Fleet, fleet_argument
 )
 def command(fleet: Fleet, name: str, out: Path, request_file: Path | None) -> None:
     """Make a car's folder: its keys, settings and the fleet's encoder."""
-    from epc_server.creation import enroll
+    from epc_server.admin.creation import enroll
     from fleetlink.io.unit_keys import read_request
 
     if request_file is not None:

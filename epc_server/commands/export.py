@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()
@@ -13,10 +13,10 @@ from epc_server.fleet import Fleet, fleet_argument
 @click.option("--round", "number", type=click.IntRange(0), help="An earlier version.  [default: the newest]")
 def command(fleet: Fleet, out: Path, number: int | None) -> None:
     """Write the fleet's encoder to a file."""
-    from epc_server.history import kept_version
-    from epc_server.models import export_encoder
+    from epc_server.admin.models import export_encoder
+    from epc_server.folder.history import kept_version
 
     with fleet.store() as store, store.snapshot():
-        line, version, encoder = kept_version(store, number)
-    export_encoder(line.policy.model, line.layout, encoder, out)
+        replica, version, encoder = kept_version(store, number)
+    export_encoder(replica.policy.model, replica.layout, encoder, fleet.models, out)
     click.echo(f"Wrote round {version.number} to {out} (encoder {version.sha256.hex()[:12]}).")

@@ -1,6 +1,6 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 from fleetlink.errors import UserError
 
 ERASE_WITHIN_S = 300.0  # a full log and history are a gigabyte to rewrite
@@ -11,10 +11,10 @@ ERASE_WITHIN_S = 300.0  # a full log and history are a gigabyte to rewrite
 @click.argument("name")
 def command(fleet: Fleet, name: str) -> None:
     """Erase a revoked car's records and tracks from the fleet's folder."""
-    from epc_server.erasure import Erased, erase_from_archives
-    from epc_server.forgotten import FORGOTTEN
-    from epc_server.orders import REVOKED, revoked
-    from epc_server.server import give_order
+    from epc_server.folder.forgotten import FORGOTTEN
+    from epc_server.folder.orders import REVOKED, revoked
+    from epc_server.runtime.erasure import Erased, erase_from_archives
+    from epc_server.runtime.server import give_order
     from fleetlink.wire import unpack
 
     with fleet.store() as store:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from fleetlink.address import DEFAULT_PORT, BrokerAddress
+from fleetlink.config.address import DEFAULT_PORT, BrokerAddress
 from fleetlink.errors import UserError
 
 
@@ -18,10 +18,10 @@ def command(
     folder: Path, model: str, host: str | None, port: int | None, broker: str | None, seed: int
 ) -> None:
     """Make a fleet's folder: its keys, settings and first encoder."""
-    from epc_server.costs import round_costs
-    from epc_server.creation import create_fleet
-    from epc_server.fleet import Fleet
-    from epc_server.mosquitto import start_command, write_config
+    from epc_server.admin.costs import round_costs
+    from epc_server.admin.creation import create_fleet
+    from epc_server.admin.mosquitto import start_command, write_config
+    from epc_server.folder.fleet import Fleet
     from fleetlink.io.models import load_model
 
     try:

@@ -1,6 +1,6 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()
@@ -9,7 +9,7 @@ from epc_server.fleet import Fleet, fleet_argument
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A setting for this trial only.")
 def command(fleet: Fleet, seed: int | None, overrides: tuple[str, ...]) -> None:
     """Archive this trial and start another, over the air. Cars keep their identities and data."""
-    from epc_server.trials import start_trial
+    from epc_server.admin.trials import start_trial
 
     archive, trial, seed = start_trial(fleet, seed, overrides)
     click.echo(f"Archived trial {trial - 1} in {archive}. Trial {trial} starts from the seed {seed}.")

@@ -1,6 +1,6 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 from fleetlink.errors import UserError
 
 
@@ -20,19 +20,19 @@ def command(fleet: Fleet, number: int | None, cars: tuple[str, ...]) -> None:
 
     With auto, they choose for themselves again.
     """
-    from epc_server.history import kept_version
-    from epc_server.orders import RELEASED, releases, revoked
-    from epc_server.server import give_order
-    from fleetlink.serving import EVERY_CAR
+    from epc_server.folder.history import kept_version
+    from epc_server.folder.orders import RELEASED, releases, revoked
+    from epc_server.runtime.server import give_order
+    from fleetlink.protocol.serving import EVERY_CAR
     from fleetlink.wire import pack
 
     with fleet.store() as store, store.snapshot():
-        line, version, _ = kept_version(store, number)
+        replica, version, _ = kept_version(store, number)
         earlier, stored = releases(store), [key for key in store if key.startswith(RELEASED)]
         for name in cars:
             if f"card/{name}" not in store or name in revoked(store):
                 raise UserError(f"no car named {name!r} takes part in {fleet.path}. See `epc-server status`.")
-    if version.seed is None and version.trial != line.version.trial:
+    if version.seed is None and version.trial != replica.version.trial:
         raise UserError(
             f"round {number} is of an earlier trial, and does not record that trial's class anchors."
         )

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()

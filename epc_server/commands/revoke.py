@@ -1,6 +1,6 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 from fleetlink.errors import UserError
 
 
@@ -9,9 +9,9 @@ from fleetlink.errors import UserError
 @click.argument("name")
 def command(fleet: Fleet, name: str) -> None:
     """Shut a car out of the fleet for good."""
-    from epc_server.mosquitto import reload_mosquitto, write_config
-    from epc_server.orders import REVOKED
-    from epc_server.server import give_order
+    from epc_server.admin.mosquitto import reload_mosquitto, write_config
+    from epc_server.folder.orders import REVOKED
+    from epc_server.runtime.server import give_order
 
     with fleet.store() as store:
         if f"card/{name}" not in store:

@@ -1,6 +1,6 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 
 
 @click.command()
@@ -9,20 +9,21 @@ from epc_server.fleet import Fleet, fleet_argument
 def command(fleet: Fleet, number: int) -> None:
     """Return the fleet, and what its cars serve, to an earlier encoder, under a new round number."""
     from epc_server.core.commands import RESTART
-    from epc_server.history import kept_version
-    from epc_server.orders import PAUSED, RestartOrder, releases
-    from epc_server.server import give_order
-    from fleetlink.wire import pack, pack_parts
+    from epc_server.folder.history import kept_version
+    from epc_server.folder.orders import PAUSED, RestartOrder, releases
+    from epc_server.runtime.server import give_order
+    from fleetlink.weights.layout import pack_parts
+    from fleetlink.wire import pack
 
     with fleet.store() as store, store.snapshot():
-        line, version, encoder = kept_version(store, number)
+        replica, version, encoder = kept_version(store, number)
         released = any(releases(store).values())
-    if version.trial != line.version.trial:
+    if version.trial != replica.version.trial:
         raise click.ClickException(
             f"round {number} belongs to an earlier trial, whose seed the cars no longer use. "
             "`epc-server release` can make them serve it."
         )
-    stopped = not line.policy.learns_at(line.version.step)
+    stopped = not replica.is_learning
     order = pack(RestartOrder(pack_parts(encoder), version.step))
     give_order(fleet, {RESTART: order} | ({PAUSED: b""} if stopped else {}))
     with fleet.store() as store, store.snapshot():

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
 from fleetlink.io.cli import json_option
-from fleetlink.standing import score_text, served_text
+from fleetlink.protocol.served_status import score_text, served_text
 
 
 @click.command()
@@ -14,18 +14,18 @@ from fleetlink.standing import score_text, served_text
 @json_option
 def command(fleet: Fleet, as_json: bool) -> None:
     """Show the fleet's round, and how each car stands."""
-    from epc_server.status import fleet_status
+    from epc_server.folder.status import fleet_status
 
     status = fleet_status(fleet)
     if as_json:
         click.echo(json.dumps(status))
         return
-    for line in (*_fleet_lines(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
+    for replica in (*_fleet_replicas(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
         # The reasons are a car's own words, and must not steer the terminal.
-        click.echo("".join(filter(str.isprintable, line)).rstrip())
+        click.echo("".join(filter(str.isprintable, replica)).rstrip())
 
 
-def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
+def _fleet_replicas(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
     yield f"round {status['round']}, encoder {status['encoder_sha256'][:12]}, model {status['model']}"
     for task in tasks:
         words = []

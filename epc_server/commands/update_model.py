@@ -1,8 +1,8 @@
 import click
 
-from epc_server.fleet import Fleet, fleet_argument
+from epc_server.folder.fleet import Fleet, fleet_argument
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.model_spec import ModelSpec
 
 
 @click.command()
@@ -12,12 +12,12 @@ def command(fleet: Fleet, file: str) -> None:
     """Take new or changed tasks from a model FILE, and keep the encoder. A running fleet follows."""
     import msgspec
 
-    from epc_server.model_changes import carried_over, describe_changes
-    from epc_server.models import build_model
-    from epc_server.settings import EpcSettings
+    from epc_server.admin.model_changes import describe_changes, keeping_class_outputs
+    from epc_server.admin.models import build_model
+    from epc_server.folder.settings import EpcSettings
+    from fleetlink.config.settings import build_settings
     from fleetlink.io.files import write_atomically
     from fleetlink.io.models import load_model
-    from fleetlink.settings import build_settings
 
     old = fleet.model()
     new = load_model(file, old.seed)
@@ -27,7 +27,7 @@ def command(fleet: Fleet, file: str) -> None:
             "Change only its tasks, or make a new fleet with `epc-server init`."
         )
     build_settings(EpcSettings, {f"{file}: policy": new.policy})
-    new = carried_over(old, new)
+    new = keeping_class_outputs(old, new)
     build_model(new, fleet.models)
     write_atomically(fleet.model_file, msgspec.json.encode(new))
     for task in old.tasks.keys() - new.tasks.keys():

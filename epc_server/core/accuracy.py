@@ -2,9 +2,9 @@
 
 from statistics import fmean
 
-from fleetlink.convergence import STREAK, has_converged
-from fleetlink.effects import Effects
-from fleetlink.serving import Score
+from fleetlink.protocol.convergence import STREAK, has_converged
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.serving import Score
 from fleetlink.wire import Message, Stored, pack, unpack
 
 

@@ -1,10 +1,10 @@
-"""What the operator tells a running EPC. They are events, like those of `fleetlink.events`."""
+"""What the operator tells a running EPC. They are events, like those of `fleetlink.protocol.events`."""
 
 from dataclasses import dataclass
 
-from fleetlink.identity import Card
-from fleetlink.layout import Parts
-from fleetlink.policy import Policy
+from fleetlink.protocol.policy import Policy
+from fleetlink.security.identity import Card
+from fleetlink.weights.layout import Parts
 
 RESTART = "operator/restart"
 """Where an order to restart waits. The core deletes it in the transaction that carries it out."""

@@ -1,13 +1,13 @@
 """The stored state of a new fleet, and of a car that joins it."""
 
-from epc_server.core.history import history_key, mended_line
-from epc_server.core.versions import evidence_caps, first_clip
-from fleetlink.effects import Effects
-from fleetlink.identity import Card, Identity, Keys
-from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Version
-from fleetlink.policy import Policy
-from fleetlink.version import first_state, whole_release
+from epc_server.core.history import history_key, mended_replica
+from epc_server.core.issuer import evidence_caps, first_clip
+from fleetlink.protocol.messages import Version
+from fleetlink.protocol.policy import Policy
+from fleetlink.protocol.release import whole_release
+from fleetlink.protocol.replica import first_state
+from fleetlink.security.identity import Card, Identity, Keys
+from fleetlink.weights.layout import Layout, Parts
 from fleetlink.wire import Stored, pack
 
 
@@ -24,8 +24,8 @@ def found_fleet(keys: Keys, policy: Policy, layout: Layout, encoder: Parts) -> d
 
 def unit_state(fleet: Stored) -> dict[str, bytes]:
     """A car starts from the fleet's newest version."""
-    line = mended_line(fleet, Effects())
-    return first_state(line.layout, line.signed_version, line.encoder, line.signed_policy)
+    replica = mended_replica(fleet)
+    return first_state(replica.layout, replica.signed_version, replica.encoder, replica.signed_policy)
 
 
 def card_entry(card: Card) -> dict[str, bytes]:

@@ -3,11 +3,14 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from fleetlink.effects import Effects
 from fleetlink.errors import Refused
-from fleetlink.layout import Parts
-from fleetlink.messages import Release, Version
-from fleetlink.version import RECENT_VERSIONS, Line, open_release, whole_release
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.encoder_store import RECENT_VERSIONS, EncoderStore
+from fleetlink.protocol.messages import Release, Version
+from fleetlink.protocol.policy import PolicyStore
+from fleetlink.protocol.release import open_release
+from fleetlink.protocol.replica import Replica
+from fleetlink.weights.layout import Parts
 from fleetlink.wire import Stored, pack, unpack
 
 HISTORY_BYTES = 512 << 20
@@ -22,31 +25,36 @@ def kept_numbers(stored: Stored) -> list[int]:
     return sorted(int(key.removeprefix(_PREFIX)) for key in stored if key.startswith(_PREFIX))
 
 
-def open_kept(stored: Stored, number: int, line: Line) -> tuple[Release, Parts]:
+def open_kept(stored: Stored, number: int, newest: Replica | EncoderStore) -> tuple[Release, Parts]:
     """Refuses a damaged copy."""
     release = unpack(stored[history_key(number)], Release)
-    return release, open_release(release, line.encoder, line.layout)
+    return release, open_release(release, newest.encoder, newest.layout)
 
 
-def mended_line(stored: Stored, out: Effects, epc_key: bytes | None = None) -> Line:
+def mended_encoders(stored: Stored, out: Effects, epc_key: bytes | None = None) -> EncoderStore:
     """The newest version is stored twice, so one damaged copy loses nothing."""
-    line = Line(stored, out, epc_key)
-    if line.damaged:
+    encoders = EncoderStore(stored, out, epc_key)
+    if encoders.damaged:
         try:
-            line.advance(*open_kept(stored, kept_numbers(stored)[-1], line))
+            encoders.advance(*open_kept(stored, kept_numbers(stored)[-1], encoders))
         except Refused:
             raise Refused("the encoder does not match its signed hash, nor does its copy") from None
-        out.log("encoder_mended", round=line.version.number)
-    return line
+        out.log("encoder_mended", round=encoders.version.number)
+    return encoders
+
+
+def mended_replica(stored: Stored) -> Replica:
+    """For a reader. It changes nothing stored."""
+    return Replica(PolicyStore(stored, Effects()), mended_encoders(stored, Effects()))
 
 
 class History:
-    def __init__(self, stored: Stored, line: Line, size_bytes: int, out: Effects) -> None:
+    def __init__(self, stored: Stored, replica: Replica, size_bytes: int, out: Effects) -> None:
         self._stored = stored
-        self._line = line
+        self._replica = replica
         self._out = out
         self._numbers = [number for number in kept_numbers(stored) if number]
-        self._length = max(RECENT_VERSIONS, size_bytes // line.whole_bytes)
+        self._length = max(RECENT_VERSIONS, size_bytes // replica.layout.whole_bytes)
 
     def add(self, whole: Release, needed: Collection[int]) -> None:
         """The oldest go, except the first and those that cars are to serve."""
@@ -58,9 +66,9 @@ class History:
 
     def whole(self, number: int) -> bytes | None:
         """None if that version is gone or damaged."""
-        line = self._line
-        if number >= line.version.number:
-            return pack(whole_release(line.signed_version, line.encoder, line.layout))
+        replica = self._replica
+        if number >= replica.version.number:
+            return replica.whole_parcel()
         with suppress(KeyError, Refused):
-            return pack(open_kept(self._stored, number, line)[0])
+            return pack(open_kept(self._stored, number, replica)[0])
         return None

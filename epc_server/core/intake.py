@@ -1,14 +1,17 @@
-"""Checks a contribution's signatures and receipts before any of its values are decoded."""
+"""From a signed contribution to checked receipts and values that can be added. It changes no state."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from sys import intern
 
 from msgspec.structs import replace
 
-from epc_server.core.roster import Roster
-from epc_server.core.rounds import Round
-from epc_server.core.versions import Issuer
 from fleetlink.errors import Refused
-from fleetlink.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
+from fleetlink.protocol.contribution import measure_and_clip
+from fleetlink.protocol.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
+from fleetlink.security.identity import Signed
+from fleetlink.weights.codec import Coded
+from fleetlink.weights.layout import Layout, Parts
 from fleetlink.wire import content_id, pack
 
 
@@ -16,28 +19,63 @@ class BadReceipt(Refused):
     """It may be one member's fault, which its head could not see."""
 
 
-def checked_receipts(
-    sender: str, contribution: Contribution, issuer: Issuer, roster: Roster, round: Round
-) -> list[Receipt]:
-    policy = issuer.line.policy
-    base = contribution.base.peek(Version).number
-    if base < issuer.line.version.lineage:
+@dataclass(frozen=True)
+class Terms:
+    """All that a check needs to know of the fleet. None of it is secret."""
+
+    layout: Layout
+    newest: Version
+    bases: Sequence[Signed]
+    max_age: int
+    signing_key: Callable[[str], bytes]
+    """Refuses a car that is unknown or revoked."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    sender: str
+    base: Version
+    age: int
+    """In versions."""
+    receipts: list[Receipt]
+    parts: Parts
+    """Decoded and clipped."""
+    coded: Coded
+
+
+def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
+    """Signatures and receipts come first, so that no stranger's values are decoded."""
+    contribution = signed.verify(Contribution, terms.signing_key(sender))
+    base = contribution.base.peek(Version)
+    age = terms.newest.number - base.number
+    if base.number < terms.newest.lineage:
         raise Refused(LINEAGE_ENDED)
-    if policy.too_old(base, issuer.line.version.number):
+    if age > terms.max_age:
         raise Refused("too old")
-    if not issuer.is_base(contribution.base):
-        raise Refused("its base is not on the EPC's line of versions")
+    if contribution.base not in terms.bases:
+        raise Refused("its base is not one of the EPC's versions")
+    receipts = _receipts(sender, base.number, contribution, terms)
+    parts, norms = measure_and_clip(contribution, terms.layout)
+    return Checked(
+        sender, base, age, _with_measured_norms(receipts, sender, norms), parts, contribution.parts
+    )
+
+
+def second_update(vehicle: str) -> BadReceipt:
+    return BadReceipt(f"a second update to one version, from {vehicle}")
+
+
+def _receipts(sender: str, base: int, contribution: Contribution, terms: Terms) -> list[Receipt]:
     receipts: dict[str, Receipt] = {}
     for signed in contribution.receipts:
         try:
-            receipt = signed.verify(Receipt, roster.key(signed.peek(Receipt).vehicle, policy.revoked))
+            receipt = signed.verify(Receipt, terms.signing_key(signed.peek(Receipt).vehicle))
         except Refused as refusal:
             raise BadReceipt(f"a receipt: {refusal}") from None
         if (receipt.head, receipt.base) != (sender, base):
             raise Refused("a receipt names another head or base")
-        counted = base in roster.account(receipt.vehicle).counted
-        if counted or receipt.vehicle in receipts or (receipt.vehicle, base) in round.updates:
-            raise BadReceipt(f"a second update to one version, from {receipt.vehicle}")
+        if receipt.vehicle in receipts:
+            raise second_update(receipt.vehicle)
         receipts[receipt.vehicle] = replace(receipt, vehicle=intern(receipt.vehicle))
     if {name for receipt in receipts.values() for name in receipt.norms} != contribution.parts.keys():
         raise Refused("its receipts do not match its parts")
@@ -51,7 +89,7 @@ def checked_receipts(
     return [first, *others]
 
 
-def with_measured_norms(receipts: list[Receipt], sender: str, measured: Norms) -> list[Receipt]:
+def _with_measured_norms(receipts: list[Receipt], sender: str, measured: Norms) -> list[Receipt]:
     """A head has checked its members' norms. Its own count as no less than those of what it sent."""
     if len(receipts) == 1:
         return [replace(receipts[0], norms=measured)]

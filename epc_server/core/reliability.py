@@ -9,11 +9,11 @@ from collections.abc import Mapping
 import msgspec
 
 from epc_server.core.rounds import Round
-from fleetlink.codec import decode_parts
-from fleetlink.effects import Effects
-from fleetlink.messages import MAX_DOUBTS, Doubt, LabelCheck, Report
-from fleetlink.model_spec import ModelSpec
-from fleetlink.weighing import OPPOSED, agreements, stands_out
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import MAX_DOUBTS, Doubt, LabelCheck, Report
+from fleetlink.protocol.weighing import OPPOSED, agreements, stands_out
+from fleetlink.weights.codec import decode_parts
 from fleetlink.wire import Stored, pack, stored_under, unpack
 
 KEY = "strikes/"

@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
+from epc_server.core.intake import Checked, second_update
 from epc_server.core.rounds import Round
-from fleetlink.effects import Effects
+from fleetlink.config.privacy import Spent
 from fleetlink.errors import Refused
-from fleetlink.identity import Card, Signed
-from fleetlink.messages import Report
-from fleetlink.privacy import Spent
-from fleetlink.serving import Score
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.serving import Score
+from fleetlink.security.identity import Card, Signed
 from fleetlink.wire import Stored, pack, stored_under, unpack
 
 LATELY_S = 75.0  # two heartbeats, and time to spare
@@ -46,15 +47,13 @@ class Presence:
     learning: bool = False
     spent_since_s: float = math.inf
     round: int = -1
-    scored_round: int = -1
-    served_digest: bytes = b""
     boot: int = 0
     session: int = -1
     count: int = 0
     restored: tuple[int, int, float] = (-1, 0, -math.inf)
     """When it last counted from an earlier boot: that session and boot, and the time."""
     twin_at_s: float = -math.inf
-    served_at_s: float = -math.inf
+    caught_up_at_s: float = -math.inf
 
 
 def sound_scores(report: Report) -> dict[str, Score]:
@@ -166,6 +165,12 @@ class Roster:
 
     def delivered(self, sender: str, contribution: bytes) -> bool:
         return contribution in self.account(sender).delivered
+
+    def refuse_repeats(self, checked: Checked, open_round: Round) -> None:
+        for receipt in checked.receipts:
+            counted = receipt.base in self.account(receipt.vehicle).counted
+            if counted or (receipt.vehicle, receipt.base) in open_round.updates:
+                raise second_update(receipt.vehicle)
 
     def count(self, closed: Round, number: int, max_age: int) -> None:
         """Books the round that made version `number`."""

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from epc_server.aggregation import rule_for
+from epc_server.core.aggregation import rule_for
+from epc_server.core.intake import Checked
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule
-from fleetlink.codec import Coded
-from fleetlink.layout import Layout, Parts
-from fleetlink.messages import Contribution, Receipt, Version
-from fleetlink.policy import Aggregation, Rounds, freshness
-from fleetlink.weighing import is_slight, trust, weight
+from fleetlink.config.fleet import Aggregation, Rounds
+from fleetlink.protocol.weighing import is_slight, staleness_weight, trust, weight
+from fleetlink.weights.codec import Coded
+from fleetlink.weights.layout import Layout, Parts
 
 MAX_EXAMINED = 32  # contributions whose directions are compared; each is kept and decoded once more
 
@@ -64,14 +64,18 @@ class Round:
     def full(self) -> bool:
         return len(self.senders) >= (self._rule.max_senders or math.inf)
 
-    def add(
-        self, key: bytes, sender: str, coded: Contribution, receipts: list[Receipt], parts: Parts, age: int
-    ) -> None:
-        rule, base = self._rule, coded.base.peek(Version)
+    def add(self, key: bytes, checked: Checked) -> None:
+        rule, sender, base, receipts, age = (
+            self._rule,
+            checked.sender,
+            checked.base,
+            checked.receipts,
+            checked.age,
+        )
         # A mean cannot be checked against its receipts, so it is only as good as its head.
         carrier = trust(sender, base) if len(receipts) > 1 else 1
         heaviest = 0.0
-        for name, values in parts.items():
+        for name, values in checked.parts.items():
             plain = self.layout.parts[name].kind == "statistics"
             if name not in self._rules:
                 self._rules[name] = (Mean if plain and rule.guarded else rule)(values.size, self.aggregation)
@@ -86,7 +90,7 @@ class Round:
             }
             total = sum(share.weight for share in shares.values())
             late = age > 0 and rule.guarded and not plain
-            self._rules[name].add(values * np.float32(freshness(age)) if late else values, total)
+            self._rules[name].add(values * np.float32(staleness_weight(age)) if late else values, total)
             self.shares.setdefault(name, {}).update(shares)
             heaviest = max(heaviest, total)
         self.senders[key] = sender
@@ -96,8 +100,22 @@ class Round:
         if not is_slight(receipts, base):
             vehicle = sender if len(receipts) > 1 else receipts[0].vehicle
             self._examine(
-                key, Examined(vehicle, len(receipts), heaviest, coded.parts, vehicle in base.doubts)
+                key, Examined(vehicle, len(receipts), heaviest, checked.coded, vehicle in base.doubts)
             )
+
+    def merge(self, other: "Round") -> None:
+        """As if the other's contributions, which are of other updates, had been added here."""
+        for name, rule in other._rules.items():
+            if name in self._rules:
+                self._rules[name].merge(rule)
+            else:
+                self._rules[name] = rule
+            self.shares.setdefault(name, {}).update(other.shares[name])
+        self.senders |= other.senders
+        self.updates |= other.updates
+        self.vehicles |= other.vehicles
+        for key, contribution in other.examined.items():
+            self._examine(key, contribution)
 
     def _examine(self, key: bytes, contribution: Examined) -> None:
         """A key is a hash, so the draw is fair and does not depend on the order of arrival."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from fleetlink.effects import Effects
-from fleetlink.messages import Version
-from fleetlink.serving import Pick, Served, Vouched
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import Version
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Pick, Served, Vouched
 from fleetlink.wire import Message, Stored, pack, unpack
 
 KEY = "vouching"
@@ -23,8 +23,8 @@ def stored_verdicts(stored: Stored) -> dict[str, Verdict]:
 
 
 class Vouching:
-    def __init__(self, stored: Stored, line: Line, out: Effects) -> None:
-        self._line = line
+    def __init__(self, stored: Stored, replica: Replica, out: Effects) -> None:
+        self._replica = replica
         self._out = out
         self._verdicts = stored_verdicts(stored)
         self._votes: dict[str, dict[int, dict[str, bool]]] = {}
@@ -36,24 +36,24 @@ class Vouching:
 
     def on_scores(self, vehicle: str, round: int, served: Mapping[str, Served]) -> None:
         for task, each in served.items():
-            if each.approves is not None and task in self._line.policy.model.tasks:
+            if each.approves is not None and task in self._replica.policy.model.tasks:
                 self._votes.setdefault(task, {}).setdefault(round, {})[vehicle] = each.approves
 
     def count(self) -> bool:
         """Whether the fleet now vouches for something else."""
-        line, before = self._line, self.vouched
-        recent = {version.number: version for version, _ in line.recent}
+        replica, before = self._replica, self.vouched
+        recent = {version.number: version for version, _ in replica.recent}
         verdicts = {
             task: verdict
             for task, verdict in self._verdicts.items()
-            if task in line.policy.model.tasks
-            and line.version.number - verdict.judged_round <= JUDGES_GONE_ROUNDS
+            if task in replica.policy.model.tasks
+            and replica.version.number - verdict.judged_round <= JUDGES_GONE_ROUNDS
         }
-        for task in sorted(self._votes.keys() & line.policy.model.tasks.keys()):
+        for task in sorted(self._votes.keys() & replica.policy.model.tasks.keys()):
             votes = {
                 number: each
                 for number, each in self._votes.pop(task).items()
-                if number in recent and number >= line.version.lineage
+                if number in recent and number >= replica.version.lineage
             }
             if votes:
                 self._votes[task] = votes
@@ -68,7 +68,7 @@ class Vouching:
 
     def _has_passed(self, number: int, votes: dict[int, dict[str, bool]]) -> bool:
         """Votes on the newest are still coming in, so a judge that has not voted yet counts against it."""
-        judges = set().union(*votes.values()) if number == self._line.version.number else votes[number]
+        judges = set().union(*votes.values()) if number == self._replica.version.number else votes[number]
         return 2 * sum(votes[number].values()) > len(judges)
 
     def _keep(self, verdicts: dict[str, Verdict]) -> None:

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from epc_server.report.links import LINKS
+from fleetlink.protocol.messages import LINKS
 
 ROLES = ("IN", "SE", "CH", "CM")
 

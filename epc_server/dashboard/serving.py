@@ -18,9 +18,9 @@ import msgspec
 
 from epc_server.dashboard.access import load_token, names_loopback, shows_token
 from epc_server.dashboard.metrics import exposition
-from epc_server.dashboard.settings import USUAL_PORT, DashboardSettings
 from epc_server.dashboard.state import LiveState
-from epc_server.fleet import Fleet
+from epc_server.folder.dashboard_settings import USUAL_PORT, DashboardSettings
+from epc_server.folder.fleet import Fleet
 from epc_server.report.page import WEB as SHARED
 from fleetlink.errors import UserError
 from fleetlink.io.tls import tls_context
@@ -73,7 +73,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self, settings: DashboardSettings, state: LiveState, token: bytes | None, tls: ssl.SSLContext | None
     ) -> None:
         self.state, self.token, self._tls = state, token, tls
-        self._seats = threading.Semaphore(MAX_CONNECTIONS)
+        self._connections = threading.Semaphore(MAX_CONNECTIONS)
         self.address_family = socket.AF_INET6 if settings.address.version == 6 else socket.AF_INET
         for port in (USUAL_PORT, 0) if settings.port is None else (settings.port,):
             try:
@@ -93,13 +93,13 @@ class _Server(socketserver.ThreadingTCPServer):
         return connection, address
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._seats.acquire(blocking=False)
+        return self._connections.acquire(blocking=False)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request_thread(request, client_address)
         finally:
-            self._seats.release()
+            self._connections.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exc_info()[1], OSError):  # a client that left, or spoke no TLS

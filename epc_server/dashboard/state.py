@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from epc_server.dashboard.history import History
-from epc_server.fleet import Fleet
-from epc_server.status import fleet_status
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.status import fleet_status
 
 FRESH_S = 0.5
 CPU_SHARE = 0.1  # of the process, however many people watch a large fleet

@@ -1,7 +1,7 @@
 import numpy as np
 
 from epc_server.optimizers.optimizer import Optimizer
-from fleetlink.layout import Parts, Vector
+from fleetlink.weights.layout import Parts, Vector
 
 BETA_1, BETA_2, TAU = 0.9, 0.99, 0.001
 

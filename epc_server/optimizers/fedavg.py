@@ -1,5 +1,5 @@
 from epc_server.optimizers.optimizer import Optimizer
-from fleetlink.layout import Parts, Vector
+from fleetlink.weights.layout import Parts, Vector
 
 
 class FedAvg(Optimizer):

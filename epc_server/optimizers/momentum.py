@@ -1,7 +1,7 @@
 import numpy as np
 
 from epc_server.optimizers.optimizer import Optimizer
-from fleetlink.layout import Parts, Vector
+from fleetlink.weights.layout import Parts, Vector
 
 
 class Momentum(Optimizer):

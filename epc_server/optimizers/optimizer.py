@@ -1,7 +1,7 @@
 from abc import ABC, abstractmethod
 
-from fleetlink.layout import Parts, Vector
-from fleetlink.policy import Aggregation
+from fleetlink.config.fleet import Aggregation
+from fleetlink.weights.layout import Parts, Vector
 
 
 class Optimizer(ABC):

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from epc_server.report.events import Entry
-from fleetlink.convergence import converged_round
+from fleetlink.protocol.convergence import converged_round
 
 TEST_MEASURES = ("own_mix", "all_class", "error")
 MEASURES = (*TEST_MEASURES, *(f"alone_{each}" for each in TEST_MEASURES), "reported", "reported_error")

@@ -9,7 +9,7 @@ import numpy as np
 
 from epc_server.report.clusters import Roles, Stint
 from epc_server.report.events import Entry
-from fleetlink.geo import EARTH_RADIUS_M
+from fleetlink.protocol.geo import EARTH_RADIUS_M
 
 MAX_POINTS = 300_000  # about 3 MB of the page
 MAX_STREET_POINTS = 150_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from fleetlink.topics import EPC
+from fleetlink.security.identity import EPC
 
 Entry = dict[str, Any]
 

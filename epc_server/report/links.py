@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from epc_server.report.events import Entry, is_car
-
-LINKS = ("cellular_up", "cellular_down", "v2v")
+from fleetlink.protocol.messages import LINKS
 
 
 class Links:

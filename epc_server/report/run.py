@@ -11,7 +11,7 @@ from epc_server.report.events import Entry, is_car
 from epc_server.report.links import Links
 from epc_server.report.updates import Updates
 from epc_server.report.wording import setting
-from fleetlink.standing import DOUBTS
+from fleetlink.protocol.served_status import DOUBTS
 
 _ENVELOPE = ("t", "node", "event")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from epc_server.report.events import Entry
-from fleetlink.policy import Rounds
+from fleetlink.config.fleet import Rounds
 
 Fate = Literal["counted", "lost", "under way"]
 

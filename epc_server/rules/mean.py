@@ -1,9 +1,9 @@
 import math
 
 from epc_server.rules.rule import Rule
-from fleetlink.contribution import FixedPointSum
-from fleetlink.layout import Vector
-from fleetlink.policy import Aggregation
+from fleetlink.config.fleet import Aggregation
+from fleetlink.weights.layout import Vector
+from fleetlink.weights.sums import FixedPointSum
 
 
 class Mean(Rule):
@@ -22,3 +22,8 @@ class Mean(Rule):
 
     def result(self) -> Vector:
         return self._sum.divided_by(math.fsum(self._weights))
+
+    def merge(self, other: Rule) -> None:
+        assert isinstance(other, Mean)
+        self._sum.merge(other._sum)
+        self._weights += other._weights

@@ -1,5 +1,5 @@
 from epc_server.rules.mean import Mean
-from fleetlink.layout import Vector
+from fleetlink.weights.layout import Vector
 
 
 class Paper(Mean):

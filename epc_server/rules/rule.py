@@ -1,8 +1,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from fleetlink.layout import Vector
-from fleetlink.policy import Aggregation
+from fleetlink.config.fleet import Aggregation
+from fleetlink.weights.layout import Vector
 
 
 class Rule(ABC):
@@ -22,3 +22,7 @@ class Rule(ABC):
 
     @abstractmethod
     def result(self) -> Vector: ...
+
+    def merge(self, other: "Rule") -> None:
+        """Takes in what another of its kind was given. Only a rule whose sums can be merged has this."""
+        raise NotImplementedError(f"{type(self).__name__} cannot merge sums")

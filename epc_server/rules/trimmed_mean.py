@@ -1,8 +1,8 @@
 import numpy as np
 
 from epc_server.rules.rule import Rule
-from fleetlink.layout import Vector
-from fleetlink.policy import Aggregation
+from fleetlink.config.fleet import Aggregation
+from fleetlink.weights.layout import Vector
 
 
 class TrimmedMean(Rule):

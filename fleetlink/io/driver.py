@@ -8,13 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
-from fleetlink.effects import Effect, Log, Publish, Store, Subscribe
 from fleetlink.errors import Refused, UserError
-from fleetlink.events import Connected, Tick
 from fleetlink.io.event_log import EventLog
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.store import StateStore
 from fleetlink.io.systemd import keep_watchdog, notify_ready
+from fleetlink.protocol.effects import Effect, Log, Publish, Store, Subscribe
+from fleetlink.protocol.events import Connected, Tick
 
 RETRY_DISK_S = 5.0
 

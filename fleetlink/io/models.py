@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fleetlink.config.model_spec import ModelSpec, PartSpec
+from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
-from fleetlink.model_spec import ModelSpec, PartSpec
-from fleetlink.settings import build_settings
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent.parent / "models").glob("*.toml"))}
 

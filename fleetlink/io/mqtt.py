@@ -17,10 +17,10 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from fleetlink import topics
-from fleetlink.address import BrokerAddress
-from fleetlink.events import Connected, Delivered, Disconnected, Event
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io.paho_loop import PahoLoop
+from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
+from fleetlink.transport import topics
 
 KEEP_ALIVE_S = 30  # a half-open connection is noticed within twice this
 FIRST_RETRY_S, MAX_RETRY_S = 0.5, 15.0

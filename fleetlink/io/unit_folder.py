@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import Refused, UserError
-from fleetlink.model_spec import ModelSpec
 from fleetlink.wire import unpack
 
 if TYPE_CHECKING:
-    from fleetlink.identity import Identity
+    from fleetlink.security.identity import Identity
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,11 @@ class UnitFolder:
             ) from None
 
     def identity(self) -> "Identity":
-        from fleetlink.identity import Credentials, Identity, Keys  # 6 MiB, which the trainer does without
+        from fleetlink.security.identity import (  # 6 MiB, which the trainer does without
+            Credentials,
+            Identity,
+            Keys,
+        )
 
         if not self.secret_file.exists():
             raise UserError(

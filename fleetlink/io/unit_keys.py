@@ -7,14 +7,14 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from fleetlink.enrolment import Request
 from fleetlink.errors import UserError
-from fleetlink.identity import SECRET_BYTES, Keys
 from fleetlink.io.files import write_atomically
 from fleetlink.io.text import encoding_of
 from fleetlink.io.tls import KEY_FILE
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.tls_key import new_tls_key, private_pem
+from fleetlink.security.enrolment import Request
+from fleetlink.security.identity import SECRET_BYTES, Keys
+from fleetlink.security.tls_key import new_tls_key, private_pem
 
 MAX_REQUEST_BYTES = 4096  # twenty times a real one
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.model_spec import ModelSpec
 from hw_tests.baselines.ditto import Ditto
 from hw_tests.baselines.m_fed import MFed
 from hw_tests.learning.methods import Method

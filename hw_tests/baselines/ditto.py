@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.trainer.candidates import Means
-from fleetlearn.network import TaskState
-from fleetlearn.train import LocalState
-from fleetlink.layout import Layout, Parts
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import TrainJob, TrainResult
+from fleetlearn.models.network import TaskState
+from fleetlearn.training.train import LocalState
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.layout import Layout, Parts
 from hw_tests.baselines.pulled import DIVERGED, Kept, Weights, train_pulled
 from hw_tests.baselines.task_models import TaskModels
 from hw_tests.learning.methods import Serves, serving
@@ -38,7 +38,7 @@ class Ditto:
     def train(
         self, job: TrainJob, kept: Personal | None, means: Means
     ) -> tuple[TrainResult, Personal | None]:
-        if not job.learn:
+        if not job.trains:
             return TrainResult(), kept
         models, personal = TaskModels(self.model), dict(kept or {})
         update: Parts = {}

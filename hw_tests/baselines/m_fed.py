@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from agent.trainer.candidates import Means
-from fleetlearn.network import TaskState, network_for
-from fleetlearn.train import LocalState
-from fleetlink.layout import Layout, Parts
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import TrainJob, TrainResult
+from fleetlearn.models.network import TaskState, network_for
+from fleetlearn.training.train import LocalState
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.layout import Layout, Parts
 from hw_tests.baselines.pulled import DIVERGED, Kept, Weights, train_pulled
 from hw_tests.baselines.task_models import TaskModels
 from hw_tests.learning.methods import Serves, serving
@@ -41,7 +41,7 @@ class MFed:
         return {name: np.mean([each[name] for each in encoders if name in each], axis=0) for name in names}
 
     def train(self, job: TrainJob, kept: Kept | None, means: Means) -> tuple[TrainResult, Kept | None]:
-        if not (job.learn and (samples := means.samples)):
+        if not (job.trains and (samples := means.samples)):
             return TrainResult(), kept
         models, encoder = TaskModels(self.model), self.global_encoder(job.encoder)
         fleet = {task: models.decoder(task, job.encoder) for task in samples}

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fleetlearn.modules import read
-from fleetlearn.network import TaskState, network_for
+from fleetlearn.models.modules import read
+from fleetlearn.models.network import TaskState, network_for
 from fleetlearn.samples import Samples
-from fleetlearn.train import LocalState, optimisers_for, run_steps
-from fleetlink.layout import Parts, Tensors
-from fleetlink.training import TrainJob
+from fleetlearn.training.train import LocalState, optimisers_for, run_steps
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.weights.layout import Parts, Tensors
 
 DIVERGED = "training diverged. Lower method_options.pull or training.learning_rate"
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fleetlearn.modules import read
-from fleetlearn.network import TaskState, initial_encoder, network_for
-from fleetlink.layout import Layout, Part, Parts, Tensors, Vector
-from fleetlink.model_spec import ModelSpec
+from fleetlearn.models.modules import read
+from fleetlearn.models.network import TaskState, initial_encoder, network_for
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.weights.layout import Layout, Part, Parts, Tensors, Vector
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent.benchmark.rehearsal import cpu_s, peak_mib
-from epc_server.certificates import Authority
-from fleetlink import topics
-from fleetlink.effects import Publish
+from epc_server.admin.certificates import Authority
 from fleetlink.errors import UserError
-from fleetlink.events import Connected, Delivered, Disconnected, Event
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.open_files import raise_open_file_limit
 from fleetlink.io.tls import tls_context
+from fleetlink.protocol.effects import Publish
+from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
+from fleetlink.transport import topics
 from hw_tests.benchmarks import crowd
 from hw_tests.benchmarks.targets import Figures, Target
 from hw_tests.benchmarks.workload import MODEL

@@ -9,16 +9,16 @@ import numpy as np
 
 from epc_server.core.founding import card_entry
 from epc_server.report.events import read_events
-from fleetlink import topics
-from fleetlink.codec import Coded, decode_parts, encode_parts, norm
-from fleetlink.effects import Effects, Publish
 from fleetlink.errors import UserError
-from fleetlink.identity import SECRET_BYTES, Keys
 from fleetlink.io.event_log import FILE_NAME
-from fleetlink.messages import Contribution, ContributionParcel, Receipt, Report, ReportParcel
-from fleetlink.serving import Score
-from fleetlink.transfer import publish
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects, Publish
+from fleetlink.protocol.messages import Contribution, ContributionParcel, Receipt, Report, ReportParcel
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Score
+from fleetlink.security.identity import SECRET_BYTES, Keys
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import publish
+from fleetlink.weights.codec import Coded, decode_parts, encode_parts, norm
 from fleetlink.wire import WIRE_FORMAT, content_id, pack
 from hw_tests.benchmarks.workload import MODEL, TASK
 from hw_tests.local_fleet import LocalFleet
@@ -26,12 +26,12 @@ from hw_tests.local_fleet import LocalFleet
 _UPDATES, _WARM_UP = 8, 4
 
 
-def enrol(local: LocalFleet, cars: int) -> tuple[dict[str, Keys], Line]:
+def enrol(local: LocalFleet, cars: int) -> tuple[dict[str, Keys], Replica]:
     """Each car's keys, and the version that they all hold."""
     keys = {f"car{number}": Keys(os.urandom(SECRET_BYTES)) for number in range(cars)}
     with local.fleet.store() as store:
         store.change({k: v for name, own in keys.items() for k, v in card_entry(own.card(name)).items()})
-        return keys, Line(store, Effects())
+        return keys, Replica.read(store)
 
 
 def start_epc(local: LocalFleet, cars: int, patience_s: float) -> None:
@@ -55,30 +55,30 @@ def check_one_round(local: LocalFleet, cars: int) -> None:
         raise UserError(f"the EPC did not count all {cars} updates in one round.")
 
 
-def _coded_updates(line: Line) -> Iterator[Coded]:
-    """Random, and of the size that updates have once something is carried forward."""
+def _coded_updates(replica: Replica) -> Iterator[Coded]:
+    """Random, and of the size that updates have once something is residual forward."""
     random, part = np.random.default_rng(0), MODEL.tasks[TASK].part
-    carried: Coded = {}
+    residual: Coded = {}
     for number in range(_WARM_UP + _UPDATES):
-        change = {part: 1e-3 * random.standard_normal(line.layout.parts[part].size, np.float32)}
-        coded, carried = encode_parts(change, carried, line.layout, line.policy.settings.codec)
+        change = {part: 1e-3 * random.standard_normal(replica.layout.parts[part].size, np.float32)}
+        coded, residual = encode_parts(change, residual, replica.layout, replica.policy.settings.codec)
         if number >= _WARM_UP:
             yield coded
 
 
-def updates(keys: dict[str, Keys], line: Line) -> Iterator[Publish]:
+def updates(keys: dict[str, Keys], replica: Replica) -> Iterator[Publish]:
     kinds = [
-        (coded, {part: norm(values) for part, values in decode_parts(coded, line.layout).items()})
-        for coded in _coded_updates(line)
+        (coded, {part: norm(values) for part, values in decode_parts(coded, replica.layout).items()})
+        for coded in _coded_updates(replica)
     ]
     for number, (name, own) in enumerate(keys.items()):
         coded, norms = kinds[number % len(kinds)]
-        receipt = own.sign(Receipt(name, line.version.number, content_id(name.encode()), name, norms))
-        signed = own.sign(Contribution(line.signed_version, coded, (receipt,)))
+        receipt = own.sign(Receipt(name, replica.version.number, content_id(name.encode()), name, norms))
+        signed = own.sign(Contribution(replica.signed_version, coded, (receipt,)))
         yield from _published(name, pack(ContributionParcel(signed)))
 
 
-def reports(keys: dict[str, Keys], line: Line) -> Iterator[Publish]:
+def reports(keys: dict[str, Keys], replica: Replica) -> Iterator[Publish]:
     for name, own in keys.items():
         report = Report(
             vehicle=name,
@@ -87,9 +87,9 @@ def reports(keys: dict[str, Keys], line: Line) -> Iterator[Publish]:
             count=1,
             role="SE",
             head=None,
-            round=line.version.number,
-            sha256=line.version.sha256,
-            policy=line.policy.serial,
+            round=replica.version.number,
+            sha256=replica.version.sha256,
+            policy=replica.policy.serial,
             learning=True,
             spent=True,
             updates_trained=1,

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from agent.benchmark.rehearsal import cpu_s, peak_mib
-from epc_server.certificates import Authority
-from fleetlink import topics
-from fleetlink.effects import Publish
-from fleetlink.events import Delivered, Event
+from epc_server.admin.certificates import Authority
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
+from fleetlink.protocol.effects import Publish
+from fleetlink.protocol.events import Delivered, Event
+from fleetlink.transport import topics
 from hw_tests.benchmarks import crowd
 from hw_tests.benchmarks.targets import Figures, Target, ratio
 from hw_tests.benchmarks.workload import MODEL

@@ -13,9 +13,9 @@ from agent.benchmark.camera import MIB
 from agent.benchmark.rehearsal import cpu_s, peak_mib
 from agent.samples import Batch
 from epc_server.report.events import read_events
-from fleetlink.geo import Fix
 from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.files import read_toml, write_atomically
+from fleetlink.protocol.geo import Fix
 from hw_tests.benchmarks.neighbours import neighbours
 from hw_tests.benchmarks.tap import Tap, bytes_per_round
 from hw_tests.benchmarks.targets import Figures, Target, look_up, ratio

@@ -17,16 +17,16 @@ from numpy.typing import NDArray
 from agent import Predictor
 from agent.benchmark.camera import latency
 from agent.benchmark.rehearsal import next_job, rehearse
-from agent.inference import onnxruntime  # type: ignore[attr-defined]  # with its telemetry off
 from agent.samples import Batch
+from agent.serving.inference import onnxruntime  # type: ignore[attr-defined]  # with its telemetry off
 from agent.settings import load_settings
 from agent.trainer import TrainerSettings
-from fleetlearn.network import Network
-from fleetlearn.process import prepare_for_training
+from fleetlearn.models.network import Network
 from fleetlearn.samples import ArraySamples
-from fleetlearn.train import LocalState, train_round
+from fleetlearn.training.process import prepare_for_training
+from fleetlearn.training.train import LocalState, train_round
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import TrainJob
+from fleetlink.protocol.jobs import TrainJob
 from hw_tests.benchmarks.plain_torch import PlainLoop
 from hw_tests.benchmarks.targets import Figures, Target, ratio
 from hw_tests.benchmarks.workload import MODEL, TASK

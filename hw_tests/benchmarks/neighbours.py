@@ -10,12 +10,12 @@ from random import SystemRandom
 
 from agent.core.radio import CARD_EVERY
 from agent.core.settings import Clustering
-from agent.v2v import GROUP
+from agent.runtime.v2v import GROUP
 from epc_server.core.founding import new_identity
-from fleetlink.frames import Frames
-from fleetlink.geo import Fix, moved
-from fleetlink.identity import SECRET_BYTES, Keys
-from fleetlink.messages import Hello
+from fleetlink.protocol.geo import Fix, moved
+from fleetlink.protocol.messages import Hello
+from fleetlink.security.identity import SECRET_BYTES, Keys
+from fleetlink.transport.frames import Frames
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, TensorDataset
 
-from fleetlearn.network import Network
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import Training
+from fleetlearn.models.network import Network
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.training import Training
 
 
 class PlainLoop:

@@ -14,19 +14,19 @@ from agent.samples import Batch
 from agent.samples.speed import SpeedWindows
 from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState, run_job
-from epc_server.aggregation import optimizer_for
-from epc_server.core.versions import evidence_caps
-from fleetlearn.evaluate import evaluate
-from fleetlearn.network import initial_encoder, network_for
-from fleetlearn.process import prepare_for_training
+from epc_server.core.aggregation import optimizer_for
+from epc_server.core.issuer import evidence_caps
+from fleetlearn.models.network import initial_encoder, network_for
 from fleetlearn.samples import Array, ArraySamples
-from fleetlink.codec import Coded, decode_parts, encode_parts
+from fleetlearn.training.evaluate import evaluate
+from fleetlearn.training.process import prepare_for_training
+from fleetlink.config.fleet import FleetSettings
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.models import load_model
-from fleetlink.layout import Parts
-from fleetlink.policy import FleetSettings
-from fleetlink.training import TrainJob
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.weights.codec import Coded, decode_parts, encode_parts
+from fleetlink.weights.layout import Parts
 from hw_tests.datasets.splits import with_holdout
 
 PARKED_S = 300  # a longer gap in the log starts a new trip
@@ -87,11 +87,13 @@ def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> lis
     layout, encoder = initial_encoder(model)
     part, optimizer = model.tasks["speed"].part, optimizer_for(settings.aggregation)
     states, splits = [CarState()] * len(cars), [_with_holdout(car.earlier) for car in cars]
-    carried: dict[int | str, Coded] = {}
+    residual: dict[int | str, Coded] = {}
     optimizer_state: Parts = {}
 
     def sent(values: Array, sender: int | str) -> Array:
-        coded, carried[sender] = encode_parts({part: values}, carried.get(sender, {}), layout, settings.codec)
+        coded, residual[sender] = encode_parts(
+            {part: values}, residual.get(sender, {}), layout, settings.codec
+        )
         return decode_parts(coded, layout)[part]
 
     for step in range(rounds):

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from fleetlink.address import BrokerAddress
+from fleetlink.config.address import BrokerAddress
 
 
 class Tap:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from agent.core.vehicle import Vehicle
-from epc_server.core.history import mended_line
-from fleetlink.effects import Effect, Effects, Publish, Store
-from fleetlink.messages import (
+from epc_server.core.history import mended_replica
+from fleetlink.protocol.effects import Effect, Publish, Store
+from fleetlink.protocol.messages import (
     Answer,
     AnswerParcel,
     Contribution,
@@ -18,10 +18,11 @@ from fleetlink.messages import (
     ToEpc,
     Version,
 )
-from fleetlink.policy import freshness
-from fleetlink.topics import EPC, V2V
-from fleetlink.transfer import published_chunk
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.weighing import staleness_weight
+from fleetlink.security.identity import EPC
+from fleetlink.transport.topics import V2V
+from fleetlink.transport.transfer import published_chunk
 from fleetlink.wire import unpack_one_of
 from hw_tests.chaos.host import FrailHost
 from hw_tests.chaos.marks import PART, place
@@ -45,22 +46,22 @@ def demand(holds: object, otherwise: str) -> None:
 class Ledger:
     """What the EPC has stored. A restored backup takes it back in time."""
 
-    line: Line
+    replica: Replica
     counted: set[Update] = field(default_factory=set)
 
 
 class Audit:
     def __init__(self, world: World, exact: bool) -> None:
         """With `exact` updates and a plain mean, each version shows which updates are in it."""
-        self.ledger = Ledger(Line(world.epc.stored, Effects()))
+        self.ledger = Ledger(Replica.read(world.epc.stored))
         self.trained: set[Update] = set()
         self.damaged: set[str] = set()
         """The hosts on whose disks a bit was flipped."""
         self._world = world
         self._exact = exact
         self._accounted: set[Update] = set()
-        self._signed = {self.ledger.line.signed_version}
-        self._before = self.ledger.line
+        self._signed = {self.ledger.replica.signed_version}
+        self._before = self.ledger.replica
         self._reissued = False
         self._in_round: list[Update] = []
         self._contributions: dict[bytes, list[Update]] = {}
@@ -115,31 +116,37 @@ class Audit:
         demand(not vanished, f"vanished without a word: {sorted(vanished)}")
 
     def _epc_stored(self, host: FrailHost) -> None:
-        line = Line(host.stored, Effects())
-        if host.name in self.damaged and line.damaged:
-            line = mended_line(host.stored, Effects())
-        if host.name in self.damaged and line.signed_version == self.ledger.line.signed_version:
+        replica = Replica.read(host.stored)
+        if host.name in self.damaged and replica.damaged:
+            replica = mended_replica(host.stored)
+        if host.name in self.damaged and replica.signed_version == self.ledger.replica.signed_version:
             return
-        self._before = self.ledger.line
-        self.ledger.line = line
-        self._signed.add(line.signed_version)
-        demand(line.version.number > self._before.version.number, "one number for two versions")
-        demand(line.layout.sha256(line.encoder) == line.version.sha256, "other bits: the EPC's disk")
-        demand(np.isfinite(line.encoder[PART]).all(), "a version is not finite")
+        self._before = self.ledger.replica
+        self.ledger.replica = replica
+        self._signed.add(replica.signed_version)
+        demand(replica.version.number > self._before.version.number, "one number for two versions")
+        demand(replica.layout.sha256(replica.encoder) == replica.version.sha256, "other bits: the EPC's disk")
+        demand(np.isfinite(replica.encoder[PART]).all(), "a version is not finite")
 
     def _car_stored(self, host: FrailHost) -> None:
         assert host.core is not None
-        for line in (host.core.line, Line(host.stored, Effects())):
-            if line.damaged and host.name in self.damaged:
+        for replica in (host.core.replica, Replica.read(host.stored)):
+            if replica.damaged and host.name in self.damaged:
                 continue
-            demand(line.signed_version in self._signed, f"{host.name} holds a version that is not the EPC's")
-            demand(line.layout.sha256(line.encoder) == line.version.sha256, f"other bits: {host.name}")
+            demand(
+                replica.signed_version in self._signed, f"{host.name} holds a version that is not the EPC's"
+            )
+            demand(
+                replica.layout.sha256(replica.encoder) == replica.version.sha256, f"other bits: {host.name}"
+            )
 
     def _epc_said(self, parcel: FromEpc) -> None:
         """The power could fail right now, so whatever is said must be on the disk."""
         if isinstance(parcel, Release):
             number = parcel.version.peek(Version).number
-            demand(number <= self.ledger.line.version.number, f"announced but not stored: version {number}")
+            demand(
+                number <= self.ledger.replica.version.number, f"announced but not stored: version {number}"
+            )
         elif isinstance(parcel, AnswerParcel):
             for verdict in parcel.answer.peek(Answer).verdicts:
                 if verdict.outcome == "counted":
@@ -148,14 +155,14 @@ class Audit:
 
     def _check_round(self) -> None:
         updates, self._in_round = self._in_round, []
-        floor = self.ledger.line.policy.settings.rounds.min_vehicles
+        floor = self.ledger.replica.policy.settings.rounds.min_vehicles
         demand(len({car for car, _ in updates}) >= floor, f"a version from too few cars: {updates}")
         if not self._exact:
             return
-        change = self.ledger.line.encoder[PART] - self._before.encoder[PART]
+        change = self.ledger.replica.encoder[PART] - self._before.encoder[PART]
         expected = np.zeros_like(change)
         for car, base in updates:
-            expected[place(car, base)] = freshness(self._before.version.number - base)
+            expected[place(car, base)] = staleness_weight(self._before.version.number - base)
         if self._reissued:  # their ages on arrival, and so their weights, are not known
             change, expected = np.sign(change), np.sign(expected)
         same = change.any() and np.allclose(change / change.sum(), expected / expected.sum(), atol=1e-4)

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 
 from ch_daemon.average import ClusterMean, cluster_mean
-from fleetlink.codec import exact
-from fleetlink.effects import Compute, Effect
-from fleetlink.events import Computed
-from fleetlink.layout import Parts
-from fleetlink.messages import Contribution
-from fleetlink.standing import DOUBTS
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.protocol.effects import Compute, Effect
+from fleetlink.protocol.events import Computed
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.protocol.messages import Contribution
+from fleetlink.protocol.served_status import DOUBTS
+from fleetlink.weights.codec import exact
+from fleetlink.weights.layout import Parts
 from hw_tests.learning.data import Dealt
 from hw_tests.mobility.traffic import Traffic
 from hw_tests.scenario import Fault
@@ -103,7 +103,7 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
         entries = list(journal.entries())
     counted = [each for each in entries if each["event"] == "update_counted"]
     spoilt = sum(each["vehicle"] in bad or each["head"] in bad for each in counted)
-    doubts = epc.reliability.doubts() if (epc := world.epc.core) else {}
+    doubts = epc.assessment.reliability.doubts() if (epc := world.epc.core) else {}
     return {
         "bad_cars": sorted(bad),
         "factor": factor,

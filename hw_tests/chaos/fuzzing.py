@@ -13,12 +13,11 @@ import numpy as np
 
 from agent.core.settings import V2V, Uplink, VehicleSettings
 from agent.core.vehicle import Vehicle
-from fleetlink import topics
-from fleetlink.codec import Quantised, decode, exact, quantise
+from fleetlink.config.fleet import FleetSettings
 from fleetlink.errors import Refused
-from fleetlink.events import Delivered, Heard, Moved
-from fleetlink.geo import Fix
-from fleetlink.messages import (
+from fleetlink.protocol.events import Delivered, Heard, Moved
+from fleetlink.protocol.geo import Fix
+from fleetlink.protocol.messages import (
     Answer,
     AnswerParcel,
     Chunk,
@@ -38,8 +37,10 @@ from fleetlink.messages import (
     Verdict,
     Want,
 )
-from fleetlink.policy import FleetSettings, Policy
-from fleetlink.version import whole_release
+from fleetlink.protocol.policy import Policy
+from fleetlink.protocol.release import whole_release
+from fleetlink.transport import topics
+from fleetlink.weights.codec import Quantised, decode, exact, quantise
 from fleetlink.wire import WIRE_FORMAT, content_id, pack, unpack
 from hw_tests.chaos.links import Noise, NoisyRadio
 from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, MarkingLearner
@@ -83,17 +84,17 @@ class Targets:
         for host in hosts:
             assert host.core is not None
             self.refusals.update(host.core.drops.totals)
-            assert np.isfinite(host.core.line.encoder[PART]).all()
+            assert np.isfinite(host.core.replica.encoder[PART]).all()
 
     def samples(self) -> Iterator[bytes]:
         """A sound input for each kind of message."""
-        line, key, parcel = self._member.line, self._keys, bytes(12)
+        replica, key, parcel = self._member.replica, self._keys, bytes(12)
         values = np.linspace(-1, 1, LAYOUT.parameters, dtype=np.float32) ** 9
-        update = Contribution(line.signed_version, {PART: quantise(values)})
-        receipt = Receipt(MEMBER, line.version.number, parcel, MEMBER, {PART: 1.0})
+        update = Contribution(replica.signed_version, {PART: quantise(values)})
+        receipt = Receipt(MEMBER, replica.version.number, parcel, MEMBER, {PART: 1.0})
         report = unpack(self._world.epc.stored[f"report/{MEMBER}"], Report)
         report = msgspec.structs.replace(report, count=10**6, fetch=True, pending=(parcel,))
-        release = whole_release(line.signed_version, line.encoder, LAYOUT)
+        release = whole_release(replica.signed_version, replica.encoder, LAYOUT)
         hello = Hello(9, "CH", (44.49, 11.33, 9.0, 90.0), 1.0, True, True, 0, 0, True, HEAD, 1, {HEAD: 1})
         answer = Answer(HEAD, 0, bytes(32), 0, parcel, (Verdict(parcel, "unknown"),))
         inputs: dict[Callable[[bytes], object], list[Any]] = {
@@ -114,7 +115,7 @@ class Targets:
                 ),
             ],
             self._parcel: [
-                *(release, PolicyParcel(line.signed_policy), UpdateParcel(MEMBER, update)),
+                *(release, PolicyParcel(replica.signed_policy), UpdateParcel(MEMBER, update)),
                 ReportParcel(key.sign(report)),
             ],
             self._publish: [Chunk(parcel, 0, 2, b"data")],
@@ -123,7 +124,10 @@ class Targets:
                 Contribution(update.base, {PART: exact(values)}, (key.sign(receipt),)),
             ],
             self._receipt: [receipt],
-            self._report: [report, msgspec.structs.replace(report, proof=(update.base, line.signed_policy))],
+            self._report: [
+                report,
+                msgspec.structs.replace(report, proof=(update.base, replica.signed_policy)),
+            ],
             self._from_broker: [release, AnswerParcel(self._world.keys.sign(answer))],
             self._codec: [quantise(values), quantise(values, 0.1)],
         }
@@ -147,7 +151,9 @@ class Targets:
         assert member is not None and member.election.head == HEAD
         self._member: Vehicle = member
         self._keys = world.enrol(MEMBER).keys
-        self._update = Contribution(member.line.signed_version, {PART: exact(member.line.encoder[PART])})
+        self._update = Contribution(
+            member.replica.signed_version, {PART: exact(member.replica.encoder[PART])}
+        )
 
     def _frame(self, data: bytes) -> None:
         self._world.cars[HEAD].handle(Heard(data))

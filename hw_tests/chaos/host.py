@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from epc_server.core.commands import Command
-from fleetlink.effects import Effect, Log, Publish, Store, Transmit
-from fleetlink.events import Event
+from fleetlink.protocol.effects import Effect, Log, Publish, Store, Transmit
+from fleetlink.protocol.events import Event
 from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.host import Host
 from hw_tests.virtual.world import World

@@ -16,15 +16,14 @@ import psutil
 
 from agent import Predictor
 from agent.samples import Batch
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from agent.trainer.decoders import load_decoders
 from epc_server.report import read_events
-from fleetlink.effects import Effects
+from fleetlink.config.model_spec import ModelSpec, PartSpec, TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.store import StateStore
-from fleetlink.model_spec import ModelSpec, PartSpec, TaskSpec
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
 from hw_tests.chaos.disk import fill
 from hw_tests.local_fleet import BROKER, EPC, LocalFleet
 
@@ -198,6 +197,6 @@ def _check_store(path: Path) -> None:
     with closing(sqlite3.connect(path, timeout=10)) as database:
         [verdict] = database.execute("PRAGMA integrity_check").fetchone()
     with StateStore(path) as store, store.snapshot():
-        line = Line(store, Effects())
-    if verdict != "ok" or line.layout.sha256(line.encoder) != line.version.sha256:
+        replica = Replica.read(store)
+    if verdict != "ok" or replica.damaged:
         raise UserError(f"{path} is damaged, or holds other bits than its version's ({verdict})")

@@ -6,9 +6,9 @@ from random import Random
 
 import numpy as np
 
-from fleetlink.layout import Layout, Part
-from fleetlink.model_spec import ModelSpec, TaskSpec
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.layout import Layout, Part
 
 CARS = ("car1", "car2", "car3", "car4", "car5")
 PART, TASK = "marks", "signs"
@@ -38,7 +38,7 @@ class MarkingLearner:
 
     def finish(self, car: str) -> TrainResult:
         job = self._jobs.pop(car)
-        if not job.learn:
+        if not job.trains:
             return self._publish(car, job)
         values = job.encoder[PART].copy()
         values[place(car, job.round)] += MARK

@@ -11,7 +11,7 @@ import numpy as np
 
 from agent.samples import Batch
 from fleetlink.errors import UserError
-from fleetlink.standing import DOUBTS
+from fleetlink.protocol.served_status import DOUBTS
 from hw_tests.datasets import subset
 from hw_tests.learning.data import Dealt
 from hw_tests.mobility.traffic import Traffic

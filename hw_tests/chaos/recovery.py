@@ -18,7 +18,7 @@ def await_recovery(world: World, audit: Audit) -> None:
     lacking: list[str] = []
     while clock.now_s < calm_s + RECOVERY_S:
         clock.run_until(clock.now_s + _LOOK_EVERY_S)
-        line = audit.ledger.line
+        replica = audit.ledger.replica
         revoked = world.policy.revoked
         cars: list[Vehicle] = [host.core for host in world.cars.values() if host.core]
         cars = [car for car in cars if car.name not in revoked]
@@ -35,10 +35,10 @@ def await_recovery(world: World, audit: Audit) -> None:
                 earlier.isdisjoint(car.head.forwarder.updates) for car in cars
             ),
             "the EPC's version on every car": all(
-                car.line.version == line.version and not car.line.damaged for car in cars
+                car.replica.version == replica.version and not car.replica.damaged for car in cars
             ),
             "every revocation on every car": all(
-                set(revoked) <= set(car.line.policy.revoked) for car in cars
+                set(revoked) <= set(car.replica.policy.revoked) for car in cars
             ),
         }
         if not (lacking := [goal for goal, met in goals.items() if not met]):
@@ -54,6 +54,10 @@ def await_serving(world: World, files: ServedFiles) -> None:
         clock.run_until(clock.now_s + STEADY_S)
         epc = world.epc.core
         assert epc is not None
-        if not (lacking := files.lacking(cars, epc.line, world.epc.stored, epc.vouching.vouched.get(TASK))):
+        if not (
+            lacking := files.lacking(
+                cars, epc.replica, world.epc.stored, epc.assessment.vouching.vouched.get(TASK)
+            )
+        ):
             return
     raise Violation(f"wrongly served: {RECOVERY_S:.0f} s into a pause it lacks {' and '.join(lacking)}")

@@ -8,11 +8,11 @@ from hashlib import sha256
 import numpy as np
 
 from agent.core.gate import Errors, Gate, Held, Model
-from fleetlink.layout import Parts
-from fleetlink.messages import Report
-from fleetlink.serving import Pick, Score, Served
-from fleetlink.training import TrainJob, TrainResult
-from fleetlink.version import Line
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import Pick, Score, Served
+from fleetlink.weights.layout import Parts
 from fleetlink.wire import Stored, unpack
 from hw_tests.chaos.audit import demand
 from hw_tests.chaos.marks import LAYOUT, TASK
@@ -49,18 +49,20 @@ class ServedFiles:
         state = Served(served.pick.round, choice.why, served.trained, None, choice.approves, choice.wants)
         return TrainResult(scores=scores, served={TASK: state})
 
-    def lacking(self, cars: Collection[str], line: Line, epc: Stored, vouched: Pick | None) -> list[str]:
+    def lacking(
+        self, cars: Collection[str], replica: Replica, epc: Stored, vouched: Pick | None
+    ) -> list[str]:
         """Once the fleet is paused and at rest, this must be empty."""
         faults = []
         for car in cars:
-            unit, version = self._units[car], line.version
-            served, released = unit.held.served, line.policy.released_to(car)
+            unit, version = self._units[car], replica.version
+            served, released = unit.held.served, replica.policy.released_to(car)
             assert served is not None
             reported = unpack(epc[f"report/{car}"], Report).served if f"report/{car}" in epc else {}
-            newest = Model(version.pick, version.step, version.trial, True, False, line.encoder)
+            newest = Model(version.pick, version.step, version.trial, True, False, replica.encoder)
             follows = car not in self._judges and vouched
             goals = {
-                "the fleet's classes": unit.classes == line.policy.model.tasks[TASK].classes,
+                "the fleet's classes": unit.classes == replica.policy.model.tasks[TASK].classes,
                 "its served round at the EPC": TASK in reported and reported[TASK].round == served.pick.round,
                 "the released round": not released or served.pick == released,
                 "the rollback": released or served.pick.round >= version.rollback,

@@ -11,18 +11,19 @@ import msgspec
 import numpy as np
 
 from agent.core.settings import VehicleSettings
+from epc_server.admin.model_changes import keeping_class_outputs
 from epc_server.core.commands import Restart, SetPolicy
 from epc_server.core.history import kept_numbers, open_kept
-from epc_server.model_changes import carried_over
-from fleetlink.effects import Effect, Store
-from fleetlink.events import Moved
-from fleetlink.geo import Fix, moved
-from fleetlink.messages import Version
-from fleetlink.model_spec import TaskSpec
-from fleetlink.policy import FleetSettings, Policy
-from fleetlink.serving import EVERY_CAR
-from fleetlink.settings import build_settings
-from fleetlink.topics import EPC
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.config.settings import build_settings
+from fleetlink.protocol.effects import Effect, Store
+from fleetlink.protocol.events import Moved
+from fleetlink.protocol.geo import Fix, moved
+from fleetlink.protocol.messages import Version
+from fleetlink.protocol.policy import Policy
+from fleetlink.protocol.serving import EVERY_CAR
+from fleetlink.security.identity import EPC
 from hw_tests.chaos.audit import Audit
 from hw_tests.chaos.host import FrailHost, FrailWorld
 from hw_tests.chaos.links import Noise, NoisyCellular, NoisyRadio
@@ -196,19 +197,19 @@ class Storm:
         self.world.epc.handle(SetPolicy(self.world.policy))
 
     def _rollback(self, _: str) -> Undo:
-        line = self._audit.ledger.line
-        return lambda: self.world.epc.handle(Restart(line.encoder, line.version.step))
+        replica = self._audit.ledger.replica
+        return lambda: self.world.epc.handle(Restart(replica.encoder, replica.version.step))
 
     def _release(self, car: str) -> Undo:
         """Of any round that the EPC has kept, to one car or all, for a while or for good."""
-        whom, stored, line = (
+        whom, stored, replica = (
             self._random.choice([car, EVERY_CAR]),
             self.world.epc.stored,
-            self._audit.ledger.line,
+            self._audit.ledger.replica,
         )
         if self.world.epc.core is None or self._has_backup:
             return None
-        release, _ = open_kept(stored, self._random.choice(kept_numbers(stored)), line)
+        release, _ = open_kept(stored, self._random.choice(kept_numbers(stored)), replica)
         self._order(releases=self.world.policy.releases | {whom: release.version.peek(Version).pick})
         return self._random.choice([None, lambda: self._order(releases={})])
 
@@ -222,7 +223,7 @@ class Storm:
         task = model.tasks[TASK]
         classes = (f"sign {len(task.classes)}", *reversed(task.classes))
         changed = msgspec.structs.replace(model, tasks={TASK: TaskSpec(classes=classes)})
-        self._order(model=carried_over(model, changed))
+        self._order(model=keeping_class_outputs(model, changed))
         return None
 
     def _flipped_bit(self, car: str) -> Undo:

@@ -15,7 +15,7 @@ from PIL import Image
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from agent.samples.batch import Array
-from agent.samples.folders import track_of
+from agent.samples.readers.folders import track_of
 from fleetlink.errors import UserError
 from fleetlink.io.files import sole_use, write_atomically
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from agent.samples import Batch, read_labelled
 from agent.samples.batch import own_groups
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
-from fleetlink.model_spec import TaskSpec
 
 DIGITS_MODEL = Path(__file__).with_name("digits.toml")
 """The model file for `load_digits`."""

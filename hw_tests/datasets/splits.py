@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from agent.samples import Batch
 from agent.samples.batch import group_of
-from agent.samples.holdout import holdout_moves
+from agent.samples.store.holdout import holdout_moves
 from fleetlink.errors import UserError
 from hw_tests.datasets.loading import TaskData
 

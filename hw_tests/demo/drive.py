@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pynmeagps import GET, NMEAMessage
 
-from fleetlink.geo import Fix, moved
+from fleetlink.protocol.geo import Fix, moved
 
 START = Fix(44.4949, 11.3426)
 DRIVE_S = 900  # longer than the demo takes on a slow machine

@@ -13,8 +13,8 @@ from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState
 from fleetlearn.samples import ArraySamples, spread
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.policy import Policy
-from fleetlink.training import TrainJob
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.protocol.policy import Policy
 from hw_tests.datasets.splits import with_holdout
 from hw_tests.learning.methods import Alone, Figures, accuracies, figures
 

@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from agent.status import Status
+from agent.runtime.status import Status
 from hw_tests.demo.judge import Scores
 
 _ROLES = {"IN": "starting", "SE": "alone", "CH": "[bold green]head[/]", "CM": "member: {head}"}

@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from agent.status import Status
-from epc_server.orders import PAUSED
-from epc_server.server import give_order
-from fleetlearn.process import prepare_for_training
+from agent.runtime.status import Status
+from epc_server.folder.orders import PAUSED
+from epc_server.runtime.server import give_order
+from fleetlearn.training.process import prepare_for_training
 from fleetlink.errors import UserError
 from fleetlink.io.models import load_model
-from fleetlink.policy import Policy
+from fleetlink.protocol.policy import Policy
 from hw_tests.datasets import DIGITS_MODEL, load_digits, load_folder, partition, subset
 from hw_tests.demo import screen
 from hw_tests.demo.drive import CARS, write_log

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState, run_job
-from fleetlearn.evaluate import evaluate, task_scores
-from fleetlearn.network import TaskState, TaskWeights, initial_encoder, network_for
+from fleetlearn.models.network import TaskState, TaskWeights, initial_encoder, network_for
 from fleetlearn.samples import Array, Samples
+from fleetlearn.training.evaluate import evaluate, task_scores
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.layout import Layout, Parts
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.frozen import split_frozen
+from fleetlink.weights.layout import Layout, Parts
 from hw_tests.scenario import Scenario
 
 Figures = dict[str, float]
@@ -66,10 +67,10 @@ class EnHmtfl:
         return {}
 
     def initial(self) -> tuple[Layout, Parts]:
-        return initial_encoder(self.model)
+        return split_frozen(*initial_encoder(self.model))[:2]
 
     def train(self, job: TrainJob, kept: CarState | None, means: Means) -> tuple[TrainResult, CarState]:
-        return run_job(job, kept or CarState(), means)
+        return run_job(job, kept or CarState(), replace(means, frozen=_frozen(self.model)))
 
     def serves(self, task: str, shared: Parts, kept: CarState | None) -> Serves:
         if kept is None or task not in kept.models:  # the file that it was enrolled with
@@ -91,6 +92,11 @@ def _first_encoder(model: bytes) -> Parts:
     return initial_encoder(msgspec.json.decode(model, type=ModelSpec))[1]
 
 
+def _frozen(model: ModelSpec) -> Parts:
+    first, travelling = _first_encoder(msgspec.json.encode(model)), network_for(model).layout.travelling
+    return {name: values for name, values in first.items() if name not in travelling}
+
+
 def serving(model: ModelSpec, task: str, encoder: Parts, state: TaskState) -> Serves:
     return Serves(network_for(model).task_weights(task, encoder, state), state.counts)
 
@@ -98,6 +104,7 @@ def serving(model: ModelSpec, task: str, encoder: Parts, state: TaskState) -> Se
 def figures(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) -> list[Figures]:
     """Cars that serve the same weights share one pass over the test set."""
     network, passes = network_for(model), dict[bytes, Any]()
+    network.load_encoder(_frozen(model))
     results = []
     for car in cars:
         key = car.weights.digest()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import fmean
 
-from fleetlink.layout import Parts
+from fleetlink.weights.layout import Parts
 from hw_tests.learning import shelf
 from hw_tests.learning.methods import Figures
 from hw_tests.learning.trainers import Trainers

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from agent.trainer.candidates import Means
-from fleetlink.layout import Parts
-from fleetlink.model_spec import ModelSpec
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
+from fleetlink.weights.layout import Parts
 from hw_tests.learning import shelf
 from hw_tests.learning.methods import Figures, Method, Serves, figures
 from hw_tests.learning.workers import Pending, Workers
@@ -47,12 +47,13 @@ class Trainers:
     def start(self, car: str, job: TrainJob) -> float:
         self._running.pop(car, None)
         owner = self.samples_of[car]
-        entropy = [self._seed, zlib.crc32(car.encode()), job.round, job.rounds_cut_off]
+        offline_round = job.purpose.round if isinstance(job.purpose, TrainOffline) else 0
+        entropy = [self._seed, zlib.crc32(car.encode()), job.round, offline_round]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         self._running[car] = self._workers.start(
             _train, self._method, job, self._kept[car], self._workers.scratch, owner, self._tasks[owner], seed
         )
-        return self._train_s[car] if job.learn and self._tasks[owner] else 0.0
+        return self._train_s[car] if job.trains and self._tasks[owner] else 0.0
 
     def finish(self, car: str) -> TrainResult | None:
         if not (self.blocking or self._running[car].ready):

@@ -70,7 +70,7 @@ class Workers:
 def _as_on_a_unit(job: Callable[..., T], *arguments: Any) -> T:
     import torch
 
-    from fleetlearn.process import prepare_for_training
+    from fleetlearn.training.process import prepare_for_training
 
     prepare_for_training()
     try:

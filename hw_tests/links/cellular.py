@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import product
 
-from fleetlink.events import Connected, Delivered, Disconnected, Event
 from fleetlink.io.mqtt import FIRST_RETRY_S, KEEP_ALIVE_S, MAX_RETRY_S
+from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
 from hw_tests.links import packets
 from hw_tests.links.coverage import Rates
 from hw_tests.links.packets import Packet

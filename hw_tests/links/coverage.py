@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from fleetlink.settings import NotNegative, Positive, Section
+from fleetlink.config.settings import NotNegative, Positive, Section
 from hw_tests.links.propagation import friis_loss_db
 from hw_tests.mobility.poses import Map, Poses
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fleetlink import topics
+from fleetlink.transport import topics
 
 SEGMENT_BYTES = 1448  # a 1,500-byte MTU
 TCP_IP_BYTES = 52  # with timestamps

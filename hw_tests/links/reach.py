@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from fleetlink.settings import Positive, Section, Share
+from fleetlink.config.settings import Positive, Section, Share
 from hw_tests.links.profiles import Profile
 from hw_tests.links.propagation import blocked_loss_db, frame_error_rate, line_of_sight_loss_db
 from hw_tests.mobility.poses import HEADING, Floats, Poses

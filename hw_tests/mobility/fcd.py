@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
+from fleetlink.protocol.geo import Fix
 from hw_tests.mobility.poses import Frames, Map
 from hw_tests.mobility.seats import Moment, follow
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetlink.geo import EARTH_RADIUS_M, Fix, moved
+from fleetlink.protocol.geo import EARTH_RADIUS_M, Fix, moved
 
 Floats = NDArray[np.float64]
 Poses = Floats

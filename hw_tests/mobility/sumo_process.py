@@ -11,7 +11,7 @@ import libsumo
 import numpy as np
 
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
+from fleetlink.protocol.geo import Fix
 from hw_tests.mobility import roads
 from hw_tests.mobility.poses import NOWHERE, Map
 from hw_tests.mobility.seats import Moment, follow

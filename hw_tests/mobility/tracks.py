@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.position import read_track
-from fleetlink.geo import Fix
+from agent.sensors.position import read_track
+from fleetlink.protocol.geo import Fix
 from hw_tests.mobility.poses import HEADING, SPEED, Floats, Frames, Map
 
 LONGEST_GAP_S = 60.0  # after this the recorder was off, and nobody knows the way between the two fixes

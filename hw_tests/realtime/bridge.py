@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from epc_server.certificates import Authority
-from fleetlink import topics
-from fleetlink.address import BrokerAddress
-from fleetlink.events import Connected, Delivered, Event
+from epc_server.admin.certificates import Authority
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
+from fleetlink.protocol.events import Connected, Delivered, Event
+from fleetlink.security.identity import EPC
+from fleetlink.transport import topics
 from hw_tests.links.cellular import WIRED, Cellular, Modem
 
 
@@ -60,4 +61,4 @@ def reading_lists(through_broker: Collection[str]) -> dict[str, list[str]]:
     reads = {name: [topics.v2v(name, "+")] for name in through_broker}
     if reads:
         reads[min(reads)].append(topics.v2v(topics.EVERYONE, "+"))
-    return reads | {topics.EPC: list(topics.readable(topics.EPC))}
+    return reads | {EPC: list(topics.readable(EPC))}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Any
 
-from fleetlink.geo import Fix
+from fleetlink.protocol.geo import Fix
 
 DEVICE = "/dev/bench"
 _MODE_NO_FIX, _MODE_2D = 1, 2

@@ -4,9 +4,9 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from agent.bench import cable as wire
+from agent.hil import cable as wire
 from epc_server.report.run import Run
-from fleetlink.identity import SECRET_BYTES
+from fleetlink.security.identity import SECRET_BYTES
 from hw_tests.learning.data import Dealt
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic

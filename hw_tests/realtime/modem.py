@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent.bench.cable import Data
-from fleetlink.address import BrokerAddress
+from agent.hil.cable import Data
+from fleetlink.config.address import BrokerAddress
 from hw_tests.links import packets
 from hw_tests.links.cellular import NO_COVERAGE, Cellular, Modem
 from hw_tests.links.coverage import Rates

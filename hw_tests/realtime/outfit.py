@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from agent.bench import cable as wire
 from agent.core.gate import Held
+from agent.hil import cable as wire
 from agent.samples import Batch
 from agent.trainer.decoders import load_decoders
 from agent.trainer.jobs import CarState
 from agent.trainer.publisher import model_in, read_graph
-from epc_server.certificates import Authority
-from fleetlearn.network import TaskState, network_for
-from fleetlearn.train import LocalState
-from fleetlink.identity import Identity
+from epc_server.admin.certificates import Authority
+from fleetlearn.models.network import TaskState, network_for
+from fleetlearn.training.train import LocalState
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.model_spec import ModelSpec
+from fleetlink.security.identity import Identity
 from fleetlink.wire import Stored, pack
 from hw_tests.virtual.plan import Plan
 

@@ -9,19 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent.bench import cable as wire
-from agent.bench.guest import join
-from agent.bench.ports import LOOPBACK
-from agent.bench.ticket import Ticket
-from epc_server.broker import embedded_broker
-from epc_server.certificates import Authority
+from agent.hil import cable as wire
+from agent.hil.guest import join
+from agent.hil.ports import LOOPBACK
+from agent.hil.ticket import Ticket
+from epc_server.admin.certificates import Authority
+from epc_server.admin.models import found_model
 from epc_server.core.founding import unit_state
-from epc_server.models import build_model
-from fleetlink.address import BrokerAddress
-from fleetlink.effects import Effects
+from epc_server.runtime.broker import embedded_broker
+from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.tls import CERTIFICATE_FILE, KEY_FILE, tls_context
-from fleetlink.version import Line
+from fleetlink.protocol.replica import Replica
 from hw_tests.realtime import outfit
 from hw_tests.realtime.bridge import Envoy, reading_lists
 from hw_tests.realtime.mixed_run import MixedRun
@@ -54,7 +53,7 @@ class Rig:
 
     @asynccontextmanager
     async def serving(self, doors: Mapping[str, socket.socket]) -> AsyncIterator[None]:
-        build_model(self._run.plan.model, self._scratch / "models")
+        found_model(self._run.plan.model, self._scratch / "models")
         with self._stack:
             try:
                 broker = self._start_broker()
@@ -108,7 +107,7 @@ class Rig:
         with socket.create_server((LOOPBACK, 0)) as probe:
             address = BrokerAddress(*probe.getsockname())
         tls = tls_context(self._scratch, server=True)
-        largest = Line(run.world.epc.stored, Effects()).max_parcel_bytes
+        largest = Replica.read(run.world.epc.stored).max_parcel_bytes
         self._stack.enter_context(
             embedded_broker(*address, tls, lambda _name: False, max_parcel_bytes=lambda: largest)
         )

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from agent.bench.process import on_stop_signals
+from agent.hil.process import on_stop_signals
 from epc_server.report import analyse
 from fleetlink.errors import UserError
 from fleetlink.io.files import sole_use

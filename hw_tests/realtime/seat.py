@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from agent.bench import cable as wire
-from fleetlink.address import BrokerAddress
+from agent.hil import cable as wire
+from fleetlink.config.address import BrokerAddress
 from hw_tests.realtime.gpsd import GpsdSession
 from hw_tests.realtime.modem import RealModem
 from hw_tests.virtual.fleet_run import FleetRun

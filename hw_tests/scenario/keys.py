@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from fleetlink.settings import Count, NotNegative, Positive, Section
+from fleetlink.config.settings import Count, NotNegative, Positive, Section
 from hw_tests.links.coverage import CellularSettings
 from hw_tests.links.reach import RadioSettings
 

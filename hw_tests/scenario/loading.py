@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
 from fleetlink.io import models
 from fleetlink.io.files import read_toml
-from fleetlink.settings import build_settings, parse_overrides
 from hw_tests.mobility.sources import GENERATED, track_files
 from hw_tests.scenario import expectations
 from hw_tests.scenario.keys import Scenario, TaskFiles, spelled

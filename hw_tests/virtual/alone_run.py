@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fleetlink.training import TrainJob
+from fleetlink.protocol.jobs import TrainJob
 from hw_tests.learning.methods import Alone
 from hw_tests.learning.scoreboard import Scoreboard
 from hw_tests.learning.trainers import Trainers

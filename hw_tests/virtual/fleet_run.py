@@ -4,8 +4,8 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from fleetlink.events import Conditions
-from fleetlink.policy import Policy
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.policy import Policy
 from hw_tests.learning.scoreboard import Scoreboard
 from hw_tests.learning.trainers import Trainers
 from hw_tests.learning.workers import Workers
@@ -74,7 +74,7 @@ class FleetRun:
     @property
     def cars_behind(self) -> list[str]:
         cores = (host.core for host in self.world.cars.values() if host.core)
-        return [core.name for core in cores if core.line.version.sha256 != self.version.sha256]
+        return [core.name for core in cores if core.replica.version.sha256 != self.version.sha256]
 
     @property
     def _is_publishing(self) -> bool:
@@ -130,8 +130,8 @@ class FleetRun:
 
     def _note_the_version(self) -> None:
         assert self.world.epc.core
-        line = self.world.epc.core.line
-        self.version, self._encoder, self._version_s = line.version, line.encoder, self.clock.now_s
+        replica = self.world.epc.core.replica
+        self.version, self._encoder, self._version_s = replica.version, replica.encoder, self.clock.now_s
 
     def _score_now(self) -> None:
         self._scoreboard.at_fault_end(self.version.number, self._encoder)

@@ -7,9 +7,19 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from epc_server.core.commands import Command
-from fleetlink import topics
-from fleetlink.effects import Compute, Effect, Log, Publish, Store, Subscribe, Train, Transmit, apply_changes
-from fleetlink.events import Conditions, Event, Heard, Moved, Tick, Trained
+from fleetlink.protocol.effects import (
+    Compute,
+    Effect,
+    Log,
+    Publish,
+    Store,
+    Subscribe,
+    Train,
+    Transmit,
+    apply_changes,
+)
+from fleetlink.protocol.events import Conditions, Event, Heard, Moved, Tick, Trained
+from fleetlink.transport import topics
 from fleetlink.wire import Stored
 from hw_tests.links.cellular import Modem
 

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from fleetlink.layout import Vector
-from fleetlink.training import TrainJob, TrainResult
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.weights.layout import Vector
 
 STEP = 1e-3
 
@@ -32,11 +32,11 @@ class SyntheticLearner:
 
     def start(self, car: str, job: TrainJob) -> float:
         self._jobs[car] = job
-        return self._train_s.get(car, 2.0) if job.learn else 0.0
+        return self._train_s.get(car, 2.0) if job.trains else 0.0
 
     def finish(self, car: str) -> TrainResult:
         job = self._jobs.pop(car)
-        if not job.learn:
+        if not job.trains:
             return TrainResult()
         rng = np.random.default_rng([self._seed, zlib.crc32(car.encode()), job.round])
         parts = {}

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from agent.settings import UnitSettings
-from epc_server.aggregation import try_out
-from epc_server.settings import EpcSettings
+from epc_server.core.aggregation import try_out
+from epc_server.folder.settings import EpcSettings
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.privacy import why_not_private
+from fleetlink.config.settings import Table, build_settings
 from fleetlink.errors import UserError
-from fleetlink.layout import Layout, Parts
-from fleetlink.model_spec import ModelSpec
-from fleetlink.policy import FleetSettings
-from fleetlink.privacy import why_not_private
-from fleetlink.settings import Table, build_settings
+from fleetlink.weights.layout import Layout, Parts
 from hw_tests.learning.data import Dealt, deal, model_for, uses_digits
 from hw_tests.learning.methods import Method, method_for
 from hw_tests.mobility.poses import Drive

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from fleetlink.effects import Compute
-from fleetlink.events import Computed
-from fleetlink.layout import Parts
-from fleetlink.messages import Release
-from fleetlink.version import open_release
+from fleetlink.protocol.effects import Compute
+from fleetlink.protocol.events import Computed
+from fleetlink.protocol.messages import Release
+from fleetlink.protocol.release import open_release
+from fleetlink.weights.layout import Parts
 
 
 class SharedWork:

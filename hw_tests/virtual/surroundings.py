@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from fleetlink.events import Moved
-from fleetlink.geo import Fix
+from fleetlink.protocol.events import Moved
+from fleetlink.protocol.geo import Fix
 from hw_tests.links.cellular import NO_COVERAGE
 from hw_tests.links.coverage import Coverage
 from hw_tests.links.radio import SharedChannel

@@ -11,10 +11,9 @@ from agent.core.vehicle import Vehicle
 from epc_server.core.commands import Enrol
 from epc_server.core.epc import Epc
 from epc_server.core.founding import card_entry, found_fleet, new_identity, unit_state
-from fleetlink.identity import SECRET_BYTES, Identity, Keys
-from fleetlink.layout import Layout, Parts
-from fleetlink.policy import Policy
-from fleetlink.topics import EPC
+from fleetlink.protocol.policy import Policy
+from fleetlink.security.identity import EPC, SECRET_BYTES, Identity, Keys
+from fleetlink.weights.layout import Layout, Parts
 from fleetlink.wire import Stored
 from hw_tests.links.cellular import Cellular
 from hw_tests.links.radio import Radio

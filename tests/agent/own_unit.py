@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from agent.samples import Batch
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from agent.trainer import Trainer, TrainerSettings
-from epc_server.models import build_model
+from epc_server.admin.models import build_model
 from fleetlink.io.unit_folder import UnitFolder
 from tests.fleetlearn import toy
 

@@ -2,9 +2,8 @@
 
 import pytest
 
-from agent.budget import DAY_S, WRITES_A_DAY, Budget, Day
-from agent.core.waiting import waiting_for
-from fleetlink.events import Conditions
+from agent.runtime.budget import DAY_S, WRITES_A_DAY, Budget, Day
+from fleetlink.protocol.events import Conditions
 from tests.road import Road
 
 LIMIT = 10_000_000
@@ -86,7 +85,7 @@ def test_a_head_whose_budget_is_spent_resigns_and_carries_on_as_a_member():
     road.tell("a", Conditions(budget_spent=True))
     road.disconnect("a")
     road.run(1)
-    assert waiting_for(road["a"], road.now_s) == ["a head to send through meanwhile"]
+    assert road["a"].status(road.now_s)["waiting_for"] == ["a head to send through meanwhile"]
     road.run_to_round(4)
     assert road.roles() == {"a": "b", "b": "CH"}
     assert ("a", 3) in road.counted()

@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from agent.core.link_life import link_life_s
-from agent.core.seats import choose_members, tasks_if_a_seat_is_spare
-from fleetlink.events import Conditions
-from fleetlink.geo import Fix, moved
-from fleetlink.model_spec import ModelSpec, TaskSpec
+from agent.core.clustering.link_life import link_life_s
+from agent.core.clustering.membership import choose_members, tasks_if_a_member_is_spare
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.geo import Fix, moved
 from tests.road import Road
 
 HERE = Fix(44.49, 179.9999, 10, 90)
@@ -55,12 +55,12 @@ def test_an_update_takes_the_modem_when_its_head_is_about_to_leave(by_link_life,
     assert road.events("update_sent", node="b", base=2)[0]["head"] == head
 
 
-def test_seats():
+def test_choosing_members():
     assert choose_members(0, dict.fromkeys("abc", 0), {"c"}, 2) == ["c", "a"]
     assert choose_members(1, {"a": 1, "b": 2, "new": 4}, {"a", "b"}, 2) == ["b", "new"]
     assert choose_members(1, {"a": 2, "b": 4, "new": 8}, {"a", "b"}, 2) == ["a", "b"]
-    assert tasks_if_a_seat_is_spare(1, {"a": 1, "b": 2}) == 3
-    assert tasks_if_a_seat_is_spare(1, {"a": 2, "b": 4}) == 0
+    assert tasks_if_a_member_is_spare(1, {"a": 1, "b": 2}) == 3
+    assert tasks_if_a_member_is_spare(1, {"a": 2, "b": 4}) == 0
 
 
 @pytest.mark.parametrize(("by_tasks", "members"), [(False, {"b", "c"}), (True, {"b", "lanes"})])

@@ -12,7 +12,7 @@ from agent.cli import main
 from agent.doctor import CHECKS, board, learning, links, training
 from agent.governor.sensors import Board
 from agent.samples import Batch
-from epc_server.certificates import Authority
+from epc_server.admin.certificates import Authority
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from hw_tests.local_fleet import EPC, LocalFleet

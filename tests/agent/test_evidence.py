@@ -2,13 +2,13 @@
 
 import pytest
 
-from agent.evidence.recorder import Recorder
+from agent.evidence.unit_log import UnitLog
 from agent.settings import UnitSettings
 from epc_server.core.founding import new_identity
 from epc_server.report import read_events
-from fleetlink.geo import Fix, moved
-from fleetlink.identity import Keys
-from fleetlink.settings import build_settings
+from fleetlink.config.settings import build_settings
+from fleetlink.protocol.geo import Fix, moved
+from fleetlink.security.identity import Keys
 
 HERE = Fix(44.49, 11.33, 0.0, None, 1_900_000_000)
 
@@ -18,7 +18,7 @@ class Unit:
         self.now_s, self.file = 0.0, folder / "events.jsonl"
         identity = new_identity(Keys(bytes(32)), "a", bytes(range(32)))
         settings = build_settings(UnitSettings, {"test": settings or {}})
-        self.recorder = Recorder(folder, identity, settings, lambda: self.now_s)
+        self.recorder = UnitLog(folder, identity, settings, lambda: self.now_s)
         self.recorder.begin()
 
     def events(self, name):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from agent.core.gate import Gate, Held, Model
-from fleetlink.serving import Pick
-from fleetlink.training import ServingOrders
+from fleetlink.protocol.jobs import ServingOrders
+from fleetlink.protocol.serving import Pick
 
 
 def model(round, wrong, trial=0, step=None):

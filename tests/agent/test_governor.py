@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 from agent.governor import Governor, GovernorSettings
-from agent.governor.policy import Policy, Readings
 from agent.governor.sensors import Board, Sensors
+from agent.governor.throttle import Readings, Throttle
 from fleetlink.io.unit_folder import UnitFolder
 
 
 def waits(*readings, **settings):
     """Whether training waits, for readings a second apart."""
-    policy = Policy(GovernorSettings(**settings), "pause")
+    policy = Throttle(GovernorSettings(**settings), "pause")
     return [bool(policy.reasons(reading, now_s)) for now_s, reading in enumerate(readings)]
 
 
@@ -54,7 +54,7 @@ def test_load_must_fall_well_below_the_limit():
 
 
 def test_a_trainer_that_never_rests_gets_its_budget():
-    policy, waiting, used_s = Policy(GovernorSettings(cpu_budget_cores=0.25), "pause"), False, 0
+    policy, waiting, used_s = Throttle(GovernorSettings(cpu_budget_cores=0.25), "pause"), False, 0
     for now_s in range(4000):
         used_s += not waiting
         waiting = bool(policy.reasons(Readings(trainer_cpu_s=float(not waiting)), now_s))

@@ -6,11 +6,10 @@ import json
 from click.testing import CliRunner
 
 from agent.cli import main as vehicle_agent
-from agent.core.waiting import waiting_for
 from epc_server.cli import main as epc_server
 from epc_server.report import analyse, read_events
-from fleetlink.events import Conditions
-from fleetlink.messages import Report
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.messages import Report
 from fleetlink.wire import unpack
 from tests.recorded_road import EPOCH_S, RecordedRoad
 
@@ -39,7 +38,7 @@ def test_the_epc_gets_the_reasons_without_paths_and_the_unit_keeps_them(tmp_path
     road.enrol("a")
     road.tell("a", Conditions(True, faults=REASONS))
     road.run(40)
-    assert set(REASONS) <= set(waiting_for(road["a"], road.now_s))
+    assert set(REASONS) <= set(road["a"].status(road.now_s)["waiting_for"])
     report = road.stored["epc"]["report/a"]
     assert "a disk that can be written: the disk with [path] is full" in unpack(report, Report).waiting_for
     assert told(report) == []

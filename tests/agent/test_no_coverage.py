@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ch_daemon.mix import mean_drift
+from ch_daemon.mix import mean_offline_delta
 from epc_server.core.commands import Restart
-from fleetlink.codec import Quantised, decode_parts, exact, norm
 from fleetlink.errors import UserError
-from fleetlink.layout import Layout, Part
-from fleetlink.messages import DriftParcel
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.messages import OfflineParcel
+from fleetlink.weights.codec import Quantised, decode_parts, exact, norm
+from fleetlink.weights.layout import Layout, Part
 from tests.road import Road, policy
 
 NAMES = "abcd"
@@ -31,8 +31,8 @@ def steps_in(values):
     return dict(zip(NAMES, (values.reshape(-1, SHARE).mean(1) / STEP).tolist(), strict=True))
 
 
-def drift(road, name):
-    return steps_in(road[name].drift.parts.get("camera", np.zeros(len(NAMES) * SHARE)))
+def delta(road, name):
+    return steps_in(road[name].offline.delta.parts.get("camera", np.zeros(len(NAMES) * SHARE)))
 
 
 def cut_off(places, mode="cluster", **settings):
@@ -51,21 +51,21 @@ def cut_off(places, mode="cluster", **settings):
 def test_a_cluster_averages_what_its_cars_learn_and_a_car_carries_it_to_the_next(codec):
     road = cut_off({"a": 0, "b": 10, "c": 2000, "d": 2010}, codec=codec)
     road.run(68)
-    assert road["a"].drift.rounds == 6
+    assert road["a"].offline.delta.rounds == 6
     for name in "ab":
-        assert drift(road, name) == pytest.approx({"a": 3, "b": 3, "c": 0, "d": 0}, abs=1)
+        assert delta(road, name) == pytest.approx({"a": 3, "b": 3, "c": 0, "d": 0}, abs=1)
     road.place("a", 2020)
     road.run(25)
     assert road["a"].election.head in "cd"
-    assert drift(road, "d")["b"] == pytest.approx(1, abs=0.4)  # b and d have never met
-    assert drift(road, "b")["d"] == 0
+    assert delta(road, "d")["b"] == pytest.approx(1, abs=0.4)  # b and d have never met
+    assert delta(road, "b")["d"] == 0
 
 
 @pytest.mark.parametrize(("mode", "own_steps"), [("wait", 0), ("alone", 4)])
 def test_in_the_other_modes_nothing_is_averaged(mode, own_steps):
     road = cut_off({"a": 0, "b": 10}, mode)
     road.run(48)
-    assert drift(road, "a") == pytest.approx({"a": own_steps, "b": 0, "c": 0, "d": 0}, abs=1e-3)
+    assert delta(road, "a") == pytest.approx({"a": own_steps, "b": 0, "c": 0, "d": 0}, abs=1e-3)
 
 
 def test_nobody_leaves_the_line_while_one_car_of_the_cluster_reaches_the_epc():
@@ -81,7 +81,7 @@ def test_an_epc_that_is_silent_behind_a_working_broker_counts_as_out_of_reach():
     road.connect("a")
     road.connect("b")
     road.run(60)
-    assert drift(road, "a")["b"] > 1
+    assert delta(road, "a")["b"] > 1
 
 
 def test_back_in_coverage_each_car_sends_its_clipped_drift_once_even_after_a_power_cut():
@@ -93,12 +93,12 @@ def test_back_in_coverage_each_car_sends_its_clipped_drift_once_even_after_a_pow
     road.run(105)
     road.stop("c")
     road.start("c")
-    assert road["c"].drift.rounds == 10
+    assert road["c"].offline.delta.rounds == 10
     road.connect("a")
     road.connect("b")
     road.run_to_round(3)
-    before = road["epc"].line.encoder["camera"]
-    clip = road["epc"].line.version.clip["camera"]
+    before = road["epc"].replica.encoder["camera"]
+    clip = road["epc"].replica.version.clip["camera"]
     road.run_to_round(4)
     assert sorted((each["node"], each["base"]) for each in road.events("drift_sent")) == [
         (n, 3) for n in "abc"
@@ -106,11 +106,11 @@ def test_back_in_coverage_each_car_sends_its_clipped_drift_once_even_after_a_pow
     # a and b each send half of a's direction and half of b's, and c its own, all as long as the clip.
     long = clip / (STEP * SHARE**0.5) / 3
     expected = {"a": 2**0.5 * long, "b": 2**0.5 * long, "c": long, "d": 0}
-    assert steps_in(road["epc"].line.encoder["camera"] - before) == pytest.approx(expected, abs=0.05)
+    assert steps_in(road["epc"].replica.encoder["camera"] - before) == pytest.approx(expected, abs=0.05)
     road.run_to_round(6)
     assert sorted(road.counted()) == [(name, base) for name in "abc" for base in range(6)]
     assert len(road.hashes()) == 1
-    assert not any("drift" in road.stored[name] for name in "abc")
+    assert not any("delta" in road.stored[name] for name in "abc")
 
 
 @pytest.mark.parametrize("meanwhile", ["rollback", "new trial", "many rounds"])
@@ -121,8 +121,8 @@ def test_a_drift_that_the_fleet_has_left_behind_is_dropped(meanwhile):
     road.run(25 if meanwhile != "many rounds" else 90)
     if meanwhile != "many rounds":
         step = 0 if meanwhile == "rollback" else 5
-        road.tell("epc", Restart(road["epc"].line.encoder, step, meanwhile == "new trial"))
-    assert road["c"].drift.rounds
+        road.tell("epc", Restart(road["epc"].replica.encoder, step, meanwhile == "new trial"))
+    assert road["c"].offline.delta.rounds
     road.connect("c")
     road.run(8)
     assert [each["node"] for each in road.events("drift_dropped")] == ["c"]
@@ -149,10 +149,10 @@ def test_through_power_cuts_and_patchy_coverage_no_update_counts_twice_and_all_r
         road.run(random.uniform(0, 15))
     for name in NAMES:
         road.connect(name)
-    road.run_to_round(road["epc"].line.version.number + 3)
+    road.run_to_round(road["epc"].replica.version.number + 3)
     assert road.events("drift_mixed") and road.events("drift_sent")
     assert len(road.counted()) == len(set(road.counted())) and len(road.hashes()) == 1
-    assert not any(road[name].drift.rounds for name in NAMES)
+    assert not any(road[name].offline.delta.rounds for name in NAMES)
 
 
 def test_a_car_in_a_garage_stops():
@@ -168,18 +168,18 @@ def test_drifts_cross_a_lossy_link_and_other_clusters_do_not_collect_them():
     road.disconnect("c")
     road.loss = 0.15
     road.run(120)
-    assert drift(road, "b")["a"] > 2
-    assert drift(road, "c")["a"] == 0 and not road["c"].drops.totals
+    assert delta(road, "b")["a"] > 2
+    assert delta(road, "c")["a"] == 0 and not road["c"].drops.totals
 
 
 def test_a_mean_weighs_by_rounds_cuts_what_is_too_long_and_leaves_out_what_is_damaged():
-    version = replace(cut_off({"a": 0, "b": 10})["epc"].line.version, clip={"camera": 100.0})
+    version = replace(cut_off({"a": 0, "b": 10})["epc"].replica.version, clip={"camera": 100.0})
     ones = np.ones(len(NAMES) * SHARE, np.float32)
 
     def mean_with(rounds, coded):
-        offers = {b"1" * 12: DriftParcel(version.sha256, rounds, {"camera": coded})}
-        offers[b"2" * 12] = DriftParcel(version.sha256, 9, {"camera": Quantised(1.0, b"", b"junk")})
-        mean = mean_drift(({"camera": ones}, 1), offers, version, LAYOUT, "float32")
+        offers = {b"1" * 12: OfflineParcel(version.sha256, rounds, {"camera": coded})}
+        offers[b"2" * 12] = OfflineParcel(version.sha256, 9, {"camera": Quantised(1.0, b"", b"junk")})
+        mean = mean_offline_delta(({"camera": ones}, 1), offers, version, LAYOUT, "float32")
         assert mean.answers == (b"1" * 12,)
         return decode_parts(mean.parts, LAYOUT)["camera"]
 

@@ -12,8 +12,8 @@ from onnx.numpy_helper import to_array
 
 from agent import Predictor
 from agent.samples import Batch
+from epc_server.admin.models import build_model
 from epc_server.cli import main
-from epc_server.models import build_model
 from fleetlink.io.models import load_model
 from hw_tests.local_fleet import LocalFleet
 from tests.fleetlearn import toy

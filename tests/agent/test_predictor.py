@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from agent.cli import main
-from agent.inference import ServedModel
+from agent.serving.inference import ServedModel
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
 from fleetlink.errors import UserError

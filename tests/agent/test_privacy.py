@@ -9,13 +9,13 @@ from click.testing import CliRunner
 from agent.cli import main as vehicle_agent
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
-from fleetlearn import private_round
-from fleetlink.events import Conditions
+from fleetlearn.privacy import private_round
+from fleetlink.config.privacy import Charge, Privacy, Spent
 from fleetlink.io.models import load_model
-from fleetlink.messages import Report
-from fleetlink.privacy import Charge, Privacy, Spent
-from fleetlink.serving import Score
-from fleetlink.training import TrainResult
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.serving import Score
 from fleetlink.wire import unpack
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import LocalFleet

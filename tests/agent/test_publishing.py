@@ -8,17 +8,18 @@ import numpy as np
 import onnx
 import pytest
 
-from agent import Predictor, inference, predictor
-from agent.model_watch import ModelWatch
+from agent import Predictor
+from agent.serving import inference, predictor
+from agent.serving.model_watch import ModelWatch
 from agent.trainer import TrainerSettings, publisher
 from agent.trainer.candidates import Means
 from agent.trainer.child import Worker
-from epc_server.model_changes import carried_over
+from epc_server.admin.model_changes import keeping_class_outputs
 from fleetlearn.samples import ArraySamples
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
-from fleetlink.messages import Version
-from fleetlink.model_spec import TaskSpec
-from fleetlink.training import ServingOrders
+from fleetlink.protocol.jobs import PublishOnly, ServingOrders, TrainUpdate
+from fleetlink.protocol.messages import Version
 from hw_tests.learning.methods import EnHmtfl, figures
 from tests.agent.own_unit import make_unit
 from tests.agent.test_predictor import wait_until
@@ -41,7 +42,7 @@ def work(unit, job, worker=None):
 def learnt(unit, model=toy.MODEL):
     """The job that publishes round 1."""
     job = toy.job(model, steps=60)
-    return replace(job, round=1, step=1, learn=False, encoder=job.encoder | work(unit, job).parts)
+    return replace(job, round=1, step=1, purpose=PublishOnly(), encoder=job.encoder | work(unit, job).parts)
 
 
 def wrecked(job, **changes):
@@ -118,10 +119,15 @@ def test_answers_stay_with_their_class_names(tmp_path, decoder, classes):
     unit = make_unit(tmp_path, model, bars=toy.bars(600))
     job = learnt(unit, model)
     work(unit, job)
-    changed = carried_over(model, toy.with_task("bars", msgspec.structs.replace(task, classes=classes)))
+    changed = keeping_class_outputs(
+        model, toy.with_task("bars", msgspec.structs.replace(task, classes=classes))
+    )
     work(unit, wrecked(job, model=changed, round=2, step=2))  # so that the old weights must serve on
     assert Predictor(unit.path, "bars").classes == classes and accuracy(unit) > 0.9
-    assert work(unit, replace(job, model=changed, round=3, step=3, learn=True)).served["bars"].round == 3
+    assert (
+        work(unit, replace(job, model=changed, round=3, step=3, purpose=TrainUpdate())).served["bars"].round
+        == 3
+    )
     assert accuracy(unit) > 0.9
 
 
@@ -130,9 +136,9 @@ def test_a_class_under_another_name_is_refused_and_one_that_returns_has_its_old_
         return toy.with_task("bars", TaskSpec(shape=(8, 8), classes=classes))
 
     with pytest.raises(UserError, match="would lose 'middle' and gain 'centre'"):
-        carried_over(toy.MODEL, with_classes("left", "centre", "right"))
-    without = carried_over(toy.MODEL, with_classes("left", "right"))
-    again = carried_over(without, with_classes("new", "left", "right", "Middle"))
+        keeping_class_outputs(toy.MODEL, with_classes("left", "centre", "right"))
+    without = keeping_class_outputs(toy.MODEL, with_classes("left", "right"))
+    again = keeping_class_outputs(without, with_classes("new", "left", "right", "Middle"))
     assert again.tasks["bars"].decoder_classes == ("left", "Middle", "right", "new")
 
 

@@ -15,7 +15,8 @@ from agent import Predictor
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
 from agent.trainer.decoders import load_decoders
-from fleetlearn import pace
+from fleetlearn.training import time_budget
+from fleetlink.protocol.jobs import PublishOnly
 from tests.agent.own_unit import make_unit, with_trainer
 from tests.fleetlearn import toy
 
@@ -54,7 +55,7 @@ def test_a_child_trains_publishes_and_leaves_when_idle(unit):
         first = await trainer.run(job)
         child = psutil.Process(trainer.pid)
         assert os.getpgid(child.pid) != os.getpgid(0)
-        second = await trainer.run(replace(job, round=1, step=1, encoder=first.parts, learn=False))
+        second = await trainer.run(replace(job, round=1, step=1, encoder=first.parts, purpose=PublishOnly()))
         assert (trainer.pid, trainer.device) == (child.pid, "cpu")
         while child.is_running():
             await asyncio.sleep(0.05)
@@ -108,7 +109,8 @@ def test_a_stopped_idle_child_dies_with_a_killed_daemon(tmp_path):
 import asyncio, pathlib, sys
 from agent.trainer import Trainer, TrainerSettings
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import Training, TrainJob
+from fleetlink.protocol.jobs import TrainJob
+from fleetlink.config.training import Training
 async def main():
     trainer = Trainer(UnitFolder(pathlib.Path(sys.argv[1])), TrainerSettings())
     trainer.pause()
@@ -144,7 +146,7 @@ def test_divergence_changes_no_file(unit):
 
 
 def test_a_job_that_changes_nothing_writes_nothing(unit):
-    job = replace(learned(unit), learn=False)
+    job = replace(learned(unit), purpose=PublishOnly())
     work(unit, job)
     before = files(unit.models), files(unit.decoders)
     work(unit, job)
@@ -170,9 +172,9 @@ def test_a_gpu_rests_between_steps_until_the_time_is_up(monkeypatch):
     fake = SimpleNamespace(
         monotonic=lambda: clock[0], sleep=lambda seconds: clock.insert(0, clock[0] + seconds)
     )
-    monkeypatch.setattr(pace, "time", fake)
-    monkeypatch.setattr(pace.torch.cuda, "synchronize", lambda: None)
-    steps, budget = 1, pace.Pace(budget_s=20, duty=0.25)
+    monkeypatch.setattr(time_budget, "time", fake)
+    monkeypatch.setattr(time_budget.torch.cuda, "synchronize", lambda: None)
+    steps, budget = 1, time_budget.TimeBudget(budget_s=20, duty=0.25)
     fake.sleep(1)
     while budget.keep_going():
         fake.sleep(1)

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from agent.samples.store import SampleStore
-from epc_server.creation import create_fleet, enroll
-from epc_server.fleet import Fleet
-from fleetlink.address import BrokerAddress
+from agent.samples.store.sample_store import SampleStore
+from epc_server.admin.creation import create_fleet, enroll
+from epc_server.folder.fleet import Fleet
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from tests import needs

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 import tomli_w
 
-from epc_server.creation import create_fleet, enroll
-from epc_server.fleet import Fleet
-from fleetlink.address import BrokerAddress
+from epc_server.admin.creation import create_fleet, enroll
+from epc_server.folder.fleet import Fleet
+from fleetlink.config.address import BrokerAddress
+from fleetlink.config.settings import merge
 from fleetlink.io.files import read_toml
 from fleetlink.io.models import load_model
-from fleetlink.settings import merge
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from tests.agent.position.receiver import rmc
 from tests.deploy.bundle import model_wheel, small_bundle

@@ -14,10 +14,10 @@ from cryptography import x509
 
 from agent.cli import main as vehicle_agent
 from epc_server.cli import main as epc_server
-from epc_server.fleet import Fleet
-from epc_server.forgotten import Eraser
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.forgotten import Eraser
+from epc_server.folder.status import fleet_status
 from epc_server.report import read_events
-from epc_server.status import fleet_status
 from fleetlink.io.event_log import log_files
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits

@@ -9,14 +9,14 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from agent.inference import ServedModel
-from epc_server.models import build_model, export_encoder
-from fleetlearn.modules import float_state
-from fleetlearn.network import Network, initial_encoder
-from fleetlearn.onnx_file import fill
+from agent.serving.inference import ServedModel
+from epc_server.admin.models import build_model, export_encoder
+from fleetlearn.models.modules import float_state
+from fleetlearn.models.network import Network, initial_encoder
+from fleetlearn.onnx.served_file import fill
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.models import load_model
-from fleetlink.model_spec import TaskSpec
 from tests.fleetlearn import toy
 
 MODELS = [
@@ -51,11 +51,11 @@ def test_the_seed_decides_the_first_encoder():
 def test_export_holds_the_given_encoder(tmp_path):
     layout, parts = initial_encoder(toy.MODEL)
     parts = {name: 2 * values for name, values in parts.items()}
-    export_encoder(toy.MODEL, layout, parts, tmp_path / "e.safetensors")
+    export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.safetensors")
     stored = safetensors.numpy.load_file(tmp_path / "e.safetensors")
     assert layout.sha256(layout.flatten(stored)) == layout.sha256(parts)
 
-    export_encoder(toy.MODEL, layout, parts, tmp_path / "e.onnx")
+    export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.onnx")
     inputs = {"camera": torch.rand(3, 1, 8, 8), "sensors": torch.rand(1, 4)}
     session = onnxruntime.InferenceSession(tmp_path / "e.onnx", providers=["CPUExecutionProvider"])
     network = Network(toy.MODEL)
@@ -65,11 +65,11 @@ def test_export_holds_the_given_encoder(tmp_path):
         np.testing.assert_allclose(features, network.parts[part](x).detach(), atol=1e-4)
 
     with pytest.raises(UserError, match="must end in"):
-        export_encoder(toy.MODEL, layout, parts, tmp_path / "e.pt")
+        export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.pt")
 
 
 def test_the_server_loads_torch_only_when_it_must():
-    code = "import sys, epc_server.models; sys.exit('torch' in sys.modules)"
+    code = "import sys, epc_server.admin.models; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

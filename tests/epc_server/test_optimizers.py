@@ -7,7 +7,7 @@ import pytest
 
 from epc_server.optimizers import OPTIMIZERS
 from epc_server.rules import RULES
-from fleetlink.policy import Aggregation
+from fleetlink.config.fleet import Aggregation
 
 UPDATES = [0.5, -0.25, 0.125]
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from epc_server.aggregation import try_out
 from epc_server.cli import main as epc_server
+from epc_server.core.aggregation import try_out
+from fleetlink.config.fleet import Aggregation
 from fleetlink.errors import UserError
-from fleetlink.policy import Aggregation
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
 from hw_tests.datasets import DIGITS_MODEL
 from tests.road import Road, policy
 
@@ -54,7 +54,7 @@ def test_the_documented_classes_run_a_fleet_and_their_state_survives_a_restart()
     road.run_to_round(2)
     mean = (2 * 0.01 + 0.04) / 3
     expected = 1 + sum(0.01 * mean / (rounds**0.5 * mean + 0.001) for rounds in (1, 2))
-    assert road["a"].line.encoder["camera"] == pytest.approx(expected, abs=1e-5)
+    assert road["a"].replica.encoder["camera"] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

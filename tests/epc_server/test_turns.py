@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from fleetlink.errors import UserError
-from fleetlink.turns import is_invited, next_turn
+from fleetlink.protocol.turns import is_invited, next_turn
 from tests.road import Road, policy
 
 
@@ -41,11 +41,11 @@ def test_the_turn_passes_on_when_the_invited_cars_are_switched_off():
     road = capped(1000)
     road.run_to_round(2)
     for name in "abcde":
-        if is_invited(name, road["epc"].line.version.turn):
+        if is_invited(name, road["epc"].replica.version.turn):
             road.stop(name)
     road.run(35)
     assert [each["reason"] for each in road.events("reissued")] == ["too few of the invited cars answered"]
-    assert road["epc"].line.version.step == 3
+    assert road["epc"].replica.version.step == 3
 
 
 def test_a_cap_that_no_round_could_meet_is_refused():

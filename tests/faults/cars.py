@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fleetlink import topics
-from fleetlink.codec import exact
-from fleetlink.effects import Effects, Publish
-from fleetlink.events import Delivered
-from fleetlink.layout import Layout, Part
-from fleetlink.messages import Contribution, ContributionParcel, Receipt
-from fleetlink.training import TrainResult
-from fleetlink.transfer import publish
+from fleetlink.protocol.effects import Effects, Publish
+from fleetlink.protocol.events import Delivered
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.messages import Contribution, ContributionParcel, Receipt
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import publish
+from fleetlink.weights.codec import exact
+from fleetlink.weights.layout import Layout, Part
 from fleetlink.wire import pack
 from tests.road import Road, random_step
 
@@ -51,13 +51,13 @@ def keys(road, name):
 
 
 def receipt(road, name, head, norm=1.0, signer=None):
-    base = road["epc"].line.version.number
+    base = road["epc"].replica.version.number
     return keys(road, signer or name).sign(Receipt(name, base, bytes(12), head, {"camera": norm}))
 
 
 def contribution(road, *receipts, value=0.01):
     parts = {"camera": exact(np.full(SIZE, value, "f4"))}
-    return Contribution(road["epc"].line.signed_version, parts, receipts)
+    return Contribution(road["epc"].replica.signed_version, parts, receipts)
 
 
 def deliver(road, to, topic, parcel):

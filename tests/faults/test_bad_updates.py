@@ -7,15 +7,14 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from agent.core.waiting import waiting_for
 from epc_server.core.commands import Restart, SetPolicy
-from epc_server.fleet import Fleet
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.status import fleet_status
 from epc_server.rules import RULES
-from epc_server.status import fleet_status
-from fleetlink.codec import Exact, Quantised, exact, norm
 from fleetlink.io.store import StateStore
-from fleetlink.layout import Layout, Part
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.weights.codec import Exact, Quantised, exact, norm
+from fleetlink.weights.layout import Layout, Part
 from hw_tests.cli import main as vehicle_hil
 from tests.faults import cars
 from tests.faults.cars import SIZE, cluster, counted, lone_cars, reasons
@@ -29,7 +28,7 @@ SPOILT = {
     "made for another model": lambda update: replace(update, parts={"lidar": update.parts["camera"]}),
     "expands beyond": lambda update: replace(update, parts={"camera": Quantised(1.0, BOMB, BOMB)}),
     "empty": lambda update: replace(update, parts={}),
-    "bad signature": lambda update: replace(update, base=Road(seed=9)["epc"].line.signed_version),
+    "bad signature": lambda update: replace(update, base=Road(seed=9)["epc"].replica.signed_version),
 }
 
 
@@ -52,10 +51,10 @@ def standing_out(road, folder):
 
 
 def next_change(road):
-    before = road["epc"].line
+    before = road["epc"].replica
     number, encoder = before.version.number, before.encoder
     road.run_to_round(number + 1)
-    return {part: values - encoder[part] for part, values in road["epc"].line.encoder.items()}
+    return {part: values - encoder[part] for part, values in road["epc"].replica.encoder.items()}
 
 
 @pytest.mark.parametrize("reason", SPOILT)
@@ -66,7 +65,7 @@ def test_a_head_refuses_a_spoilt_update_and_the_others_count(reason):
     assert counted(road, 1) == ["a", "b"]
     assert reason in reasons(road, "update_refused", node="a", vehicle="c")[0]
     assert reason in reasons(road, "update_rejected", node="c")[0]
-    assert np.isfinite(road["epc"].line.encoder["camera"]).all()
+    assert np.isfinite(road["epc"].replica.encoder["camera"]).all()
 
 
 @pytest.mark.parametrize("reason", SPOILT)
@@ -77,7 +76,7 @@ def test_the_epc_refuses_a_lone_cars_spoilt_update_and_says_why(reason):
     assert counted(road, 0) == ["a", "b"]
     refusal = road["epc"].roster.account("c").refusal
     assert reason in refusal or "its base is not" in refusal or "do not match its parts" in refusal
-    assert refusal in " ".join(waiting_for(road["c"], road.now_s))
+    assert refusal in " ".join(road["c"].status(road.now_s)["waiting_for"])
 
 
 def test_infinity_is_refused_like_nan():
@@ -102,7 +101,7 @@ def test_the_clip_follows_measured_norms_not_claimed_ones(claim):
         spoil_updates(lied_to, name, lambda update, _: (update, {"camera": claim}))
     for road in (honest, lied_to):
         road.run_to_round(1)
-    assert lied_to["epc"].line.version.clip == honest["epc"].line.version.clip
+    assert lied_to["epc"].replica.version.clip == honest["epc"].replica.version.clip
 
 
 @pytest.mark.parametrize("restart_head", [False, True])
@@ -124,7 +123,7 @@ def test_a_member_that_is_revoked_while_its_update_travels_costs_the_others_noth
     road.run_to_round(1)
     road.run(5)
     road.tell("epc", SetPolicy(replace(road.policy, revoked=("c",))))
-    road.run(120, until=lambda: road["epc"].line.version.number == 2)
+    road.run(120, until=lambda: road["epc"].replica.version.number == 2)
     assert counted(road, 1) == ["a", "b"]
 
 
@@ -138,7 +137,7 @@ def test_a_car_that_diverges_sends_nothing_says_so_and_tries_again(value):
     road = lone_cars(train=train)
     road.run_to_round(4)
     assert not road.events("contribution_sent", node="c")
-    assert "diverged" in " ".join(waiting_for(road["c"], road.now_s))
+    assert "diverged" in " ".join(road["c"].status(road.now_s)["waiting_for"])
     gaps_s = np.diff([line["t"] for line in road.events("training_failed")])
     assert gaps_s[-1] > 4 * gaps_s[0]
     sick.clear()
@@ -166,7 +165,7 @@ def test_huge_running_statistics_are_bounded_too():
     road = lone_cars(layout=Layout({"means": Part("statistics", {"mean": (10,)})}), train=train)
     for number in (1, 2, 3):
         road.run_to_round(number)
-        assert road["epc"].line.encoder["means"].max() < 7
+        assert road["epc"].replica.encoder["means"].max() < 7
 
 
 def test_a_head_that_scales_its_clusters_mean_stands_out(tmp_path):
@@ -200,7 +199,7 @@ def test_senders_beyond_a_robust_rules_limit_are_told_so(monkeypatch):
 
 def test_a_rollback_undoes_what_bad_cars_did():
     road = lone_cars(train=cars.times(-50, "bc"))
-    good = road["epc"].line.encoder
+    good = road["epc"].replica.encoder
     road.run_to_round(3)
     road.run(5)
     road.tell("epc", Restart(good, 0))

@@ -9,13 +9,14 @@ import pytest
 from amqtt.mqtt import ConnectPacket, PublishPacket, SubscribePacket, packet_class
 from amqtt.mqtt.packet import CONNACK, PINGRESP, PUBACK, PUBLISH, SUBACK, MQTTFixedHeader
 
-from epc_server.broker import embedded_broker, listener, router, session
-from epc_server.broker.outbox import LEAST_BYTES, MAX_IN_FLIGHT
-from epc_server.certificates import Authority
-from fleetlink import topics
+from epc_server.admin.certificates import Authority
+from epc_server.runtime.broker import embedded_broker, listener, router, session
+from epc_server.runtime.broker.outbox import LEAST_BYTES, MAX_IN_FLIGHT
 from fleetlink.io.tls import tls_context
-from fleetlink.pacing import PACES
-from fleetlink.transfer import MQTT_CHUNK_BYTES
+from fleetlink.security.identity import EPC
+from fleetlink.transport import topics
+from fleetlink.transport.pacing import PACES
+from fleetlink.transport.transfer import MQTT_CHUNK_BYTES
 from hw_tests.local_fleet import free_port
 
 PATIENCE_S = 60
@@ -125,7 +126,7 @@ def test_a_silent_car_is_cut_off_whatever_keep_alive_it_asks_for(broker, monkeyp
 
 def test_a_stalled_car_costs_a_bounded_queue_and_the_others_nothing(broker, peak_mib):
     async def scenario():
-        epc, healthy, _ = [await broker.dial(name) for name in (topics.EPC, "healthy", "stalled")]
+        epc, healthy, _ = [await broker.dial(name) for name in (EPC, "healthy", "stalled")]
         for _ in range(60_000_000 // len(CHUNK)):
             await epc.publish(topics.VERSIONS, CHUNK)
             assert await healthy.receive() == (topics.VERSIONS, CHUNK)
@@ -139,7 +140,7 @@ def test_a_slow_car_still_gets_the_most_that_the_epc_may_send_at_once(broker):
     chunks = router.PARCELS_FOR_CAR * PARCEL_BYTES // len(CHUNK)
 
     async def scenario():
-        epc, car = await broker.dial(topics.EPC), await broker.dial("car")
+        epc, car = await broker.dial(EPC), await broker.dial("car")
         for number in range(chunks):
             await epc.publish(topics.down("car"), bytes([number]) + CHUNK)
         assert [(await car.receive())[1][0] for _ in range(chunks)] == list(range(chunks))
@@ -150,7 +151,7 @@ def test_a_slow_car_still_gets_the_most_that_the_epc_may_send_at_once(broker):
 
 def test_a_flood_of_frames_does_not_get_another_car_cut_off(broker):
     async def scenario():
-        epc, slow, flooder = [await broker.dial(name) for name in (topics.EPC, "slow", "flooder")]
+        epc, slow, flooder = [await broker.dial(name) for name in (EPC, "slow", "flooder")]
         for _ in range(router.PARCELS_FOR_CAR * PARCEL_BYTES // len(CHUNK) + 2 * MAX_IN_FLIGHT):
             await flooder.publish(topics.v2v("slow", "flooder"), CHUNK)
         await epc.publish(topics.down("slow"), b"answer")
@@ -167,7 +168,7 @@ def test_a_flood_to_a_busy_epc_takes_bounded_memory_and_only_its_own_turn(broker
     flood = 40_000_000 // len(CHUNK)
 
     async def scenario():
-        epc, honest, flooder = [await broker.dial(name) for name in (topics.EPC, "honest", "flooder")]
+        epc, honest, flooder = [await broker.dial(name) for name in (EPC, "honest", "flooder")]
         sent = []
 
         async def send_all():
@@ -191,7 +192,7 @@ def test_a_car_that_waits_for_the_epc_is_not_silent_and_goes_on_when_the_epc_is_
     monkeypatch.setattr(router, "MAX_FOR_EPC_BYTES", 1)
 
     async def scenario():
-        _, car = await broker.dial(topics.EPC, 2), await broker.dial("car", 1)
+        _, car = await broker.dial(EPC, 2), await broker.dial("car", 1)
         for _ in range(2 * MAX_IN_FLIGHT):
             await car.publish(topics.up("car"), b"update")
 
@@ -205,7 +206,7 @@ def test_a_car_past_its_rate_is_slowed_down_and_loses_nothing(broker, monkeypatc
     monkeypatch.setattr(session, "CAR_BYTES_PER_S", 5 * max(len(payload), LEAST_BYTES))
 
     async def scenario():
-        epc, car = await broker.dial(topics.EPC), await broker.dial("car")
+        epc, car = await broker.dial(EPC), await broker.dial("car")
         for _ in range(14):
             await car.publish(topics.up("car"), payload, qos=0)
         assert [await epc.receive() for _ in range(14)] == 14 * [(topics.up("car"), payload)]
@@ -239,7 +240,7 @@ def test_a_bad_packet_ends_its_connection_and_is_logged(broker, monkeypatch, dat
 
 def test_a_car_that_dials_again_replaces_its_half_open_connection(broker):
     async def scenario():
-        epc, old, new = [await broker.dial(name) for name in (topics.EPC, "car", "car")]
+        epc, old, new = [await broker.dial(name) for name in (EPC, "car", "car")]
         assert await old.next() is None
         await epc.publish(topics.down("car"), b"answer")
         assert (await new.next()).fixed_header.packet_type == PUBLISH
@@ -270,7 +271,7 @@ def test_a_full_broker_says_so_and_keeps_room_for_the_epc(broker, monkeypatch):
     monkeypatch.setattr(listener, "SPARE_FILES", 12)
 
     async def scenario():
-        admitted = [bool(await broker.dial(name)) for name in ("a", "b", "c", "a", topics.EPC)]
+        admitted = [bool(await broker.dial(name)) for name in ("a", "b", "c", "a", EPC)]
         assert admitted == [True, True, False, True, True]
 
     broker.run(scenario)

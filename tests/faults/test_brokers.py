@@ -10,12 +10,12 @@ from click.testing import CliRunner
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
-from epc_server.certificates import Authority
+from epc_server.admin.certificates import Authority
 from epc_server.cli import main as epc_server
-from fleetlink import topics
 from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE, tls_context
-from fleetlink.transfer import MAX_PACKET_BYTES
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import MAX_PACKET_BYTES
 from hw_tests.chaos.kills import MODEL
 from hw_tests.local_fleet import EPC, LocalFleet
 from tests import needs

@@ -5,13 +5,12 @@ import pytest
 from msgspec.structs import replace
 
 from agent.core.settings import V2V, VehicleSettings
-from agent.core.waiting import waiting_for
 from epc_server.core.commands import SetPolicy
 from epc_server.core.epc import Epc
 from epc_server.core.roster import STRANGER_PROBLEM, TWIN_PROBLEM, sound_scores
-from fleetlink.events import Conditions
-from fleetlink.messages import Report
-from fleetlink.serving import Score
+from fleetlink.protocol.events import Conditions
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.serving import Score
 from fleetlink.wire import pack, stored_under, unpack
 from tests.faults import cars
 from tests.faults.cars import cluster, counted, lone_cars
@@ -44,7 +43,7 @@ def test_the_round_closes_without_a_dead_member_and_its_update_counts_when_it_re
 def test_one_car_left_on_overnight_makes_no_version_and_the_epc_says_what_it_waits_for(names):
     road = lone_cars(names)
     road.run(3600)
-    assert road["epc"].line.version.number == 0
+    assert road["epc"].replica.version.number == 0
     assert unpack(road.stored["epc"]["waiting_for"], list[str]) == [
         f"updates from at least 2 cars (rounds.min_vehicles); {len(names)} so far"
     ]
@@ -55,7 +54,7 @@ def test_a_head_without_data_says_so_and_relays_for_the_others():
     road.tell("a", Conditions(has_data=False))
     road.run_to_round(3)
     assert counted(road, 2) == ["b", "c"]
-    assert "add-data" in waiting_for(road["a"], road.now_s)[0]
+    assert "add-data" in road["a"].status(road.now_s)["waiting_for"][0]
 
 
 @pytest.mark.parametrize("unit", [{}, cars.NO_MODEM], ids=["cellular", "v2v"])
@@ -78,7 +77,7 @@ def test_a_car_that_was_away_catches_up_from_a_few_deltas_or_one_copy(unit, away
 def test_cars_follow_an_epc_that_was_restored_from_a_backup_and_revocations_hold():
     road = cluster("bcd")
     road.run_to_round(2)
-    backup, restored = dict(road.stored["epc"]), road["epc"].line.version.sha256
+    backup, restored = dict(road.stored["epc"]), road["epc"].replica.version.sha256
     road.tell("epc", SetPolicy(replace(road.policy, revoked=("d",))))
     road.stop("d")
     road.run_to_round(6)
@@ -88,7 +87,7 @@ def test_cars_follow_an_epc_that_was_restored_from_a_backup_and_revocations_hold
     assert road.hashes() == {restored}
     road.run_to_round(9)
     assert len(road.hashes()) == 1 and not road.events("version_refused")
-    assert {core.line.policy.revoked for core in road.cores.values()} == {("d",)}
+    assert {core.replica.policy.revoked for core in road.cores.values()} == {("d",)}
 
 
 def test_a_car_that_the_backup_does_not_know_is_told_so():
@@ -98,7 +97,7 @@ def test_a_car_that_the_backup_does_not_know_is_told_so():
     road.stored["epc"] = backup
     road.start("epc")
     road.run_to_round(2)
-    assert f"the operator: {STRANGER_PROBLEM}" in waiting_for(road["new"], road.now_s)
+    assert f"the operator: {STRANGER_PROBLEM}" in road["new"].status(road.now_s)["waiting_for"]
     assert [line["vehicle"] for line in road.events("vehicle_problem")] == ["new"]
 
 
@@ -110,7 +109,7 @@ def test_two_units_with_one_identity_are_named_at_both_ends_and_count_once():
         road.start("c")
         road.run(4)
     assert road["epc"].roster.account("c").problem == TWIN_PROBLEM
-    assert f"the operator: {TWIN_PROBLEM}" in waiting_for(road["c"], road.now_s)
+    assert f"the operator: {TWIN_PROBLEM}" in road["c"].status(road.now_s)["waiting_for"]
     assert len(road.counted()) == len(set(road.counted()))
 
 

@@ -9,16 +9,15 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from agent.core.waiting import waiting_for
 from ch_daemon import collect
-from fleetlink import topics
-from fleetlink.effects import Publish, Store
-from fleetlink.events import Delivered, Heard
 from fleetlink.io.store import StateStore
-from fleetlink.layout import Layout, Part
-from fleetlink.messages import MAX_PENDING
-from fleetlink.transfer import MAX_PACKET_BYTES
-from fleetlink.version import DELTAS_PER_CHECKPOINT
+from fleetlink.protocol.effects import Publish, Store
+from fleetlink.protocol.encoder_store import DELTAS_PER_CHECKPOINT
+from fleetlink.protocol.events import Delivered, Heard
+from fleetlink.protocol.messages import MAX_PENDING
+from fleetlink.transport import topics
+from fleetlink.transport.transfer import MAX_PACKET_BYTES
+from fleetlink.weights.layout import Layout, Part
 from tests.faults import cars
 from tests.faults.cars import NO_MODEM, cluster, counted, lone_cars
 from tests.road import LAYOUT, Road
@@ -39,13 +38,13 @@ def test_after_the_broker_has_forgotten_everything_cars_subscribe_again_and_catc
     road.run_to_round(1)
     road.disconnect("c")
     road.run(100)
-    assert "a connection to the broker" in waiting_for(road["c"], road.now_s)
+    assert "a connection to the broker" in road["c"].status(road.now_s)["waiting_for"]
     for name in ("a", "b", "epc"):
         road.disconnect(name)
     road.run(100)
     for name in ("a", "b", "c", "epc"):
         road.connect(name)
-    road.run_to_round(road["epc"].line.version.number + 2, within_s=40)
+    road.run_to_round(road["epc"].replica.version.number + 2, within_s=40)
     assert counted(road, 1) == ["a", "b", "c"]
 
 
@@ -54,7 +53,7 @@ def test_a_publish_that_is_silently_denied_is_repeated_until_the_epc_answers():
     intercept(road, lambda name, effect: [] if name in denied and isinstance(effect, Publish) else [effect])
     road.run(100)
     assert road["a"].head.forwarder.updates == [("a", 0)]
-    assert "an answer from the EPC" in waiting_for(road["a"], road.now_s)
+    assert "an answer from the EPC" in road["a"].status(road.now_s)["waiting_for"]
     denied.clear()
     road.run_to_round(1, within_s=35)
     road.run(0.5)
@@ -167,7 +166,7 @@ def test_no_car_stays_member_of_a_head_that_cannot_hear_it():
     for _ in range(120):
         road.run(0.5)
         assert road.roles() == {"a": "CH", "b": "a", "c": "SE"}
-    road.run_to_round(road["epc"].line.version.number + 1, within_s=70)  # by way of b
+    road.run_to_round(road["epc"].replica.version.number + 1, within_s=70)  # by way of b
 
 
 def test_a_head_that_claims_a_version_and_never_sends_it_starves_nobody():
@@ -233,7 +232,7 @@ def test_an_update_that_its_head_pruned_before_the_receipt_is_reported_as_lost()
     road.run(30, until=lambda: road.cut)
     base = road.events("update_sent", node="b")[-1]["base"]
     road["b"].member.on_confirm = confirmed
-    road.run(100, until=lambda: road["a"].line.version.number > base + 9)
+    road.run(100, until=lambda: road["a"].replica.version.number > base + 9)
     road.cut.clear()
     road.run(20)
     assert "b" not in counted(road, base) and road.events("update_dropped", vehicle="b", base=base)

@@ -15,13 +15,14 @@ from hypothesis.extra.numpy import arrays
 from msgspec import inspect
 
 from epc_server.core.founding import new_identity
-from fleetlink import codec, messages
 from fleetlink.errors import Refused
-from fleetlink.frames import MAX_FRAME_BYTES, REPLAY_WINDOW, Frames
-from fleetlink.group_key import GroupKey
-from fleetlink.identity import Card, Credentials, Keys, Signed
-from fleetlink.messages import MAX_MEMBERS, MAX_MISSING, Chunk, Hello, Missing, Reject, Settle
-from fleetlink.transfer import MAX_PER_SENDER, V2V_CHUNK_BYTES, Inbox, Outbox, published_chunk
+from fleetlink.protocol import messages
+from fleetlink.protocol.messages import MAX_MEMBERS, MAX_MISSING, Chunk, Hello, Missing, Reject, Settle
+from fleetlink.security.group_key import GroupKey
+from fleetlink.security.identity import Card, Credentials, Keys, Signed
+from fleetlink.transport.frames import MAX_FRAME_BYTES, REPLAY_WINDOW, Frames
+from fleetlink.transport.transfer import MAX_PER_SENDER, V2V_CHUNK_BYTES, Inbox, Outbox, published_chunk
+from fleetlink.weights import codec
 from fleetlink.wire import WIRE_FORMAT, Message, pack, unpack
 from hw_tests.chaos.fuzzing import Targets
 

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from agent.core.waiting import waiting_for
 from epc_server.core.commands import Restart, SetPolicy
 from fleetlink.errors import Refused
-from fleetlink.layout import Layout, Part
-from fleetlink.messages import Report
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.messages import Report
+from fleetlink.weights.layout import Layout, Part
 from fleetlink.wire import unpack
 from tests.agent.test_privacy import a_unit_of_epsilon_a_round
 from tests.faults import cars
@@ -37,7 +36,7 @@ def test_nothing_of_an_ended_lineage_moves_the_encoder(new_trial):
     first = {"camera": np.ones(cars.SIZE, "f4")}
     road.tell("epc", Restart(first, 0, new_trial))
     road.run_to_round(7)
-    np.testing.assert_array_equal(road["epc"].line.encoder["camera"], first["camera"])
+    np.testing.assert_array_equal(road["epc"].replica.encoder["camera"], first["camera"])
     assert not road.events("contribution_refused") and not road["a"].head.forwarder.refusal
 
 
@@ -53,10 +52,10 @@ def test_a_flipped_bit_in_the_stored_encoder_is_mended(name, key):
     flip(road.stored[name], key)
     road.start(name)
     assert road.events("encoder_mended" if name == "epc" else "encoder_damaged", node=name)
-    road.run(60, until=lambda: not road[name].line.damaged)
+    road.run(60, until=lambda: not road[name].replica.damaged)
     road.stop(name)
     road.start(name)
-    assert road.hashes() == {road["epc"].line.version.sha256} and not road[name].line.damaged
+    assert road.hashes() == {road["epc"].replica.version.sha256} and not road[name].replica.damaged
 
 
 def test_damage_to_layers_that_never_travel_is_named_at_both_ends():
@@ -97,11 +96,11 @@ def test_a_restored_private_unit_gets_back_what_it_has_spent(more):
     backup = dict(road.stored["c"])
     road.run_to_round(3)
     road.run(8)
-    spent = road["c"].learner.ledger.spent
+    spent = road["c"].privacy.spent
     restore(road, "c", backup)
-    assert "what privacy this unit has spent" in str(waiting_for(road["c"], road.now_s))
+    assert "what privacy this unit has spent" in str(road["c"].status(road.now_s)["waiting_for"])
     road.run(100, until=lambda: road.events("privacy_recovered"))
-    assert road["c"].learner.ledger.spent == spent and spent.rounds >= 3
+    assert road["c"].privacy.spent == spent and spent.rounds >= 3
     road.run_to_round(12)
     assert len(road.events("update_trained", node="c")) == 5
 
@@ -115,7 +114,7 @@ def test_a_unit_restored_to_a_time_without_privacy_stops_training():
     road.cars["c"][1] = road.cars["a"][1]
     restore(road, "c", backup)
     road.run_to_round(4)
-    assert "has trained privately" in str(waiting_for(road["c"], road.now_s))
+    assert "has trained privately" in str(road["c"].status(road.now_s)["waiting_for"])
     assert not road.events("update_counted", vehicle="c", base=3)
 
 

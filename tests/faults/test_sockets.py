@@ -9,14 +9,14 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import numpy as np
 import pytest
 
-from epc_server.broker import embedded_broker
-from epc_server.certificates import Authority
-from fleetlink import topics
-from fleetlink.address import BrokerAddress
-from fleetlink.events import Connected, Delivered, Disconnected
+from epc_server.admin.certificates import Authority
+from epc_server.runtime.broker import embedded_broker
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io import mqtt
 from fleetlink.io.open_files import raise_open_file_limit
 from fleetlink.io.tls import tls_context
+from fleetlink.protocol.events import Connected, Delivered, Disconnected
+from fleetlink.transport import topics
 from hw_tests.local_fleet import free_port
 from tests import needs
 
@@ -204,7 +204,7 @@ def test_a_link_says_when_it_drops_messages_and_when_that_is_over(keys, monkeypa
 
 RADIO = """
 import asyncio, subprocess
-from agent import v2v
+from agent.runtime import v2v
 
 def ip(line):
     subprocess.run(["ip", *line.split()], check=True)

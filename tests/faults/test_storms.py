@@ -1,18 +1,19 @@
 """The seeded fault simulation: it passes, it replays, and it catches bugs that are planted in the cores."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
-from agent.core.election import Election
+from agent.core.clustering.election import Election
 from agent.core.member import Member
 from ch_daemon.forward import Forwarder
 from epc_server.core.epc import Epc
 from epc_server.core.roster import Roster
 from epc_server.core.rounds import Round
-from fleetlink.effects import Effects, Store
-from fleetlink.version import Line
+from fleetlink.protocol.effects import Effects, Store
+from fleetlink.protocol.encoder_store import EncoderStore
 from hw_tests.chaos.audit import Violation
 from hw_tests.chaos.storm import Storm
 from hw_tests.cli import main
@@ -57,16 +58,9 @@ def acknowledge_on_arrival(_):
 
 
 def weigh_a_cluster_as_one_car(add):
-    def planted(self, key, sender, coded, receipts, parts, age):
-        add(
-            self,
-            key,
-            sender,
-            coded,
-            receipts,
-            {name: each / len(receipts) for name, each in parts.items()},
-            age,
-        )
+    def planted(self, key, checked):
+        parts = {name: each / len(checked.receipts) for name, each in checked.parts.items()}
+        add(self, key, replace(checked, parts=parts))
 
     return planted
 
@@ -102,9 +96,14 @@ PLANTED = {
     "a cluster weighs as one car": (Round, "add", weigh_a_cluster_as_one_car, "exactly once"),
     "a lost contribution is not repeated": (Forwarder, "on_verdict", never_repeat, "a verdict on every"),
     "a member forgets too early": (Member, "on_confirm", forget_on_confirmation, "vanished"),
-    "no checkpoint is written": (Line, "advance", skip_checkpoints, "other bits"),
+    "no checkpoint is written": (EncoderStore, "advance", skip_checkpoints, "other bits"),
     "heads never merge": (Election, "_can_absorb_us", lambda _: lambda *_: False, "one steady cluster"),
-    "the EPC ignores a car's newer version": (Epc, "_outrank", lambda _: lambda *_: None, "no recovery"),
+    "the EPC ignores a car's newer version": (
+        Epc,
+        "_recover_from_restore",
+        lambda _: lambda *_: None,
+        "no recovery",
+    ),
 }
 
 

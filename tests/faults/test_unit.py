@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from agent.cli import main as vehicle_agent
-from epc_server.certificates import Authority
+from epc_server.admin.certificates import Authority
 from epc_server.cli import main as epc_server
 from fleetlink.io.event_log import EventLog
 from fleetlink.io.store import StateStore

@@ -8,13 +8,9 @@ from msgspec.structs import replace
 
 from epc_server.core.commands import SetPolicy
 from epc_server.core.founding import new_identity
-from fleetlink import topics
 from fleetlink.errors import Refused
-from fleetlink.events import Delivered, Heard
-from fleetlink.frames import Frames
-from fleetlink.group_key import LAST_EPOCH, GroupKey, GroupKeys
-from fleetlink.identity import Credentials, Identity, Keys
-from fleetlink.messages import (
+from fleetlink.protocol.events import Delivered, Heard
+from fleetlink.protocol.messages import (
     Answer,
     AnswerParcel,
     Hello,
@@ -24,7 +20,11 @@ from fleetlink.messages import (
     Settle,
     Verdict,
 )
-from fleetlink.version import whole_release
+from fleetlink.protocol.release import whole_release
+from fleetlink.security.group_key import LAST_EPOCH, GroupKey, GroupKeys
+from fleetlink.security.identity import Credentials, Identity, Keys
+from fleetlink.transport import topics
+from fleetlink.transport.frames import Frames
 from fleetlink.wire import pack, unpack
 from tests.faults import cars
 from tests.faults.cars import cluster, contribution, counted, keys, lone_cars, reasons, receipt, send_up
@@ -120,7 +120,7 @@ def test_replayed_frames_are_dropped_and_bring_no_head_back():
 
 def test_a_head_cannot_forge_a_version_or_a_policy():
     road = cluster(settings={"rounds.min_vehicles": 9})
-    line, forger = road["a"].line, keys(road, "a")
+    line, forger = road["a"].replica, keys(road, "a")
     encoder = {"camera": np.zeros(cars.SIZE, "f4")}
     forged = forger.sign(replace(line.version, number=5, sha256=cars.SMALL.sha256(encoder)))
     by_radio(road, "a", whole_release(forged, encoder, cars.SMALL))
@@ -129,7 +129,7 @@ def test_a_head_cannot_forge_a_version_or_a_policy():
     genuine = road.keys.sign(replace(line.version, number=5))
     by_radio(road, "a", whole_release(genuine, encoder, cars.SMALL))
     assert reasons(road, "version_refused", node="b") == ["a version does not match its signed hash"]
-    assert (road["b"].line.version, road["b"].line.policy) == (line.version, line.policy)
+    assert (road["b"].replica.version, road["b"].replica.policy) == (line.version, line.policy)
 
 
 def test_whoever_runs_the_broker_can_forge_neither_answers_nor_updates():
@@ -197,7 +197,7 @@ def test_a_revoked_head_loses_its_members_and_the_v2v_key_though_they_have_no_mo
         road.start(name)
     road.run(60)
     assert not road["a"].vib.neighbours and not read_by(frames_of(road.cars["a"][0]), road, since)
-    assert counted(road, road["epc"].line.version.number - 1) == ["b", "c", "d"]
+    assert counted(road, road["epc"].replica.version.number - 1) == ["b", "c", "d"]
 
 
 def test_a_car_that_missed_two_revocations_gets_the_key_from_a_neighbour():
@@ -208,7 +208,7 @@ def test_a_car_that_missed_two_revocations_gets_the_key_from_a_neighbour():
         road.run(10)
     road.start("b")
     road.run(20)
-    assert road.roles()["b"] == "a" and road["b"].line.policy.revoked == ("c", "d")
+    assert road.roles()["b"] == "a" and road["b"].replica.policy.revoked == ("c", "d")
     assert [road[name].radio.frames.group_keys.newest.epoch for name in "abcd"] == [2, 2, 0, 1]
 
 

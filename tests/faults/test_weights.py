@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from fleetlink.codec import norm
-from fleetlink.layout import Layout, Part
-from fleetlink.messages import LabelCheck
-from fleetlink.serving import Score, Served
-from fleetlink.training import TrainResult
-from fleetlink.weighing import class_evidence
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.messages import LabelCheck
+from fleetlink.protocol.serving import Score, Served
+from fleetlink.protocol.weighing import class_evidence
+from fleetlink.weights.codec import norm
+from fleetlink.weights.layout import Layout, Part
 from tests.faults import cars
 from tests.faults.cars import SIZE, cluster, lone_cars
 
@@ -29,9 +29,9 @@ def marking(evidence):
 
 def pulls(road, names, round):
     road.run_to_round(round - 1)
-    before = road["epc"].line.encoder["camera"]
+    before = road["epc"].replica.encoder["camera"]
     road.run_to_round(round)
-    change = (road["epc"].line.encoder["camera"] - before)[[ord(name) for name in names]]
+    change = (road["epc"].replica.encoder["camera"] - before)[[ord(name) for name in names]]
     return change / change.sum()
 
 
@@ -52,7 +52,7 @@ def agreeing(factors=None, checks=None):
 
 
 def named(road):
-    return {name: doubt.reason for name, doubt in road["epc"].reliability.doubts().items()}
+    return {name: doubt.reason for name, doubt in road["epc"].assessment.reliability.doubts().items()}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_cars_with_a_few_samples_neither_set_the_clip_nor_get_the_good_car_named
 
     road = lone_cars(names, train=train)
     road.run_to_round(6)
-    assert road["epc"].line.version.clip["camera"] > 0.01 * SIZE**0.5
+    assert road["epc"].replica.version.clip["camera"] > 0.01 * SIZE**0.5
     assert not road.events("trust")
 
 
@@ -97,9 +97,9 @@ def test_cars_with_a_few_samples_hardly_move_a_part_while_the_good_car_is_away()
     road.run_to_round(2)
     road.stop("a")
     road.run_to_round(4)
-    before = road["epc"].line.encoder["camera"]
+    before = road["epc"].replica.encoder["camera"]
     road.run_to_round(5)
-    assert 0 < norm(road["epc"].line.encoder["camera"] - before) < 0.02
+    assert 0 < norm(road["epc"].replica.encoder["camera"] - before) < 0.02
 
 
 def test_the_only_car_that_trains_a_part_cannot_raise_its_clip():
@@ -110,8 +110,8 @@ def test_the_only_car_that_trains_a_part_cannot_raise_its_clip():
     layout = Layout({name: Part("weights", {name: (100,)}) for name in ("camera", "motion")})
     road = lone_cars(settings=EXACT, layout=layout, train=train)
     road.run_to_round(5)
-    assert road["epc"].line.version.clip["motion"] == 2.5
-    assert norm(road["epc"].line.encoder["motion"] - 1) <= 2.5 + 4 * 1.25 + 1e-3
+    assert road["epc"].replica.version.clip["motion"] == 2.5
+    assert norm(road["epc"].replica.encoder["motion"] - 1) <= 2.5 + 4 * 1.25 + 1e-3
 
 
 @pytest.mark.parametrize("factor", [-1, -10])
@@ -121,7 +121,7 @@ def test_a_car_that_flips_its_updates_is_named_and_no_other(fleet, others, facto
     road.run_to_round(6)
     assert named(road) == {"d": "direction"}
     assert {line["vehicle"] for line in road.events("trust")} == {"d"}
-    assert road["b"].line.version.doubts["d"].trust < 0.05
+    assert road["b"].replica.version.doubts["d"].trust < 0.05
 
 
 def test_a_car_is_trusted_again_once_it_stops():

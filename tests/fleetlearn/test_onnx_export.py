@@ -2,8 +2,8 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, load
 
-from fleetlearn.network import Network
-from fleetlearn.onnx_export import export_task
+from fleetlearn.models.network import Network
+from fleetlearn.onnx.export import export_task
 from fleetlink.io.models import BUILT_IN, load_model
 from tests.fleetlearn import toy
 

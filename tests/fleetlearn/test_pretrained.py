@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fleetlearn.pretrained import load_pretrained
+from fleetlearn.models.pretrained import load_pretrained
 
 
 def network(seed):

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from opacus.accountants import PRVAccountant
 
-from fleetlearn import accounting, dp_sgd
-from fleetlearn.network import TaskState
-from fleetlearn.private_round import private_round
+from fleetlearn.models.network import TaskState
+from fleetlearn.privacy import accounting, dp_sgd
+from fleetlearn.privacy.private_round import private_round
 from fleetlearn.samples import ArraySamples, Joined
-from fleetlearn.train import LocalState
-from fleetlink.codec import norm
-from fleetlink.privacy import Privacy, Spent
+from fleetlearn.training.train import LocalState
+from fleetlink.config.privacy import Privacy, Spent
+from fleetlink.weights.codec import norm
 from tests.fleetlearn import toy
 
 ONE_STEP = Privacy(epsilon=3, rounds=1, steps=1, sample_rate=1, batch_size=10_000, clip=0.5)

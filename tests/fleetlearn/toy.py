@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from fleetlearn.evaluate import evaluate
-from fleetlearn.network import initial_encoder, network_for
+from fleetlearn.models.network import initial_encoder, network_for
 from fleetlearn.samples import ArraySamples
-from fleetlink.model_spec import ModelSpec, PartSpec, TaskSpec
-from fleetlink.training import Training, TrainJob
+from fleetlearn.training.evaluate import evaluate
+from fleetlink.config.model_spec import ModelSpec, PartSpec, TaskSpec
+from fleetlink.config.training import Training
+from fleetlink.protocol.jobs import TrainJob
 
 BARS = TaskSpec(shape=(8, 8), classes=("left", "middle", "right"), augment=False)
 LEVEL = TaskSpec("regression", "signal", (4,), part="sensors", input_range=(0, 10), output_range=(0, 4000))

@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from fleetlink.frames import Frame
-from fleetlink.identity import Card, Keys
-from fleetlink.messages import Answer, Contribution, Receipt, Report, Version
-from fleetlink.policy import Policy
-from fleetlink.privacy import Spent
+from fleetlink.config.privacy import Spent
+from fleetlink.protocol.messages import Answer, Contribution, Receipt, Report, Version
+from fleetlink.protocol.policy import Policy
+from fleetlink.security.identity import Card, Keys
+from fleetlink.transport.frames import Frame
 from fleetlink.wire import pack
 from tests.road import policy
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.models import load_model
-from fleetlink.model_spec import ModelSpec
 
 TASK = '[tasks.road]\nclasses = ["dry", "wet"]\n'
 

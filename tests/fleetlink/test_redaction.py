@@ -1,6 +1,6 @@
 import pytest
 
-from fleetlink.redaction import redact, redact_all
+from fleetlink.security.redaction import redact, redact_all
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import pytest
 
-from fleetlink.convergence import converged_round
+from fleetlink.config.fleet import FleetSettings, Rounds
+from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
-from fleetlink.policy import FleetSettings, Rounds
-from fleetlink.settings import build_settings, parse_overrides
+from fleetlink.protocol.convergence import converged_round
 
 
 @pytest.mark.parametrize(

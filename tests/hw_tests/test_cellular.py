@@ -1,6 +1,6 @@
 import pytest
 
-from fleetlink.events import Connected, Delivered, Disconnected
+from fleetlink.protocol.events import Connected, Delivered, Disconnected
 from hw_tests.links import packets
 from hw_tests.links.cellular import GOOD, KEEP_ALIVE_S, NO_COVERAGE, Cellular
 from hw_tests.links.coverage import Rates

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.torch_version import TorchVersion
 
-from fleetlearn.pretrained import load_pretrained
+from fleetlearn.models.pretrained import load_pretrained
 from fleetlink.errors import UserError
 from hw_tests.virtual.checkpoint import Checkpoint
 from hw_tests.virtual.checkpoint_key import key_file

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix, distance_m
+from fleetlink.protocol.geo import Fix, distance_m
 from hw_tests.mobility import roads
 from hw_tests.mobility.poses import Map
 from hw_tests.mobility.sources import drive_for

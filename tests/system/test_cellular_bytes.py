@@ -12,13 +12,13 @@ import psutil
 import pytest
 from paho.mqtt import client as paho
 
-from epc_server.broker import embedded_broker
-from epc_server.certificates import Authority
-from fleetlink import topics
-from fleetlink.address import BrokerAddress
-from fleetlink.events import Delivered
+from epc_server.admin.certificates import Authority
+from epc_server.runtime.broker import embedded_broker
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
+from fleetlink.protocol.events import Delivered
+from fleetlink.transport import topics
 from hw_tests.benchmarks.tap import Tap
 from tests import needs
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from epc_server.creation import create_fleet, enroll
-from epc_server.fleet import Fleet
-from fleetlink.address import BrokerAddress
+from epc_server.admin.creation import create_fleet, enroll
+from epc_server.folder.fleet import Fleet
+from fleetlink.config.address import BrokerAddress
 from fleetlink.io.extras import EXTRA_OF_MODULE
 from hw_tests.chaos.kills import MODEL
 from hw_tests.local_fleet import free_port

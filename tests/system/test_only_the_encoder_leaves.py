@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from fleetlearn.network import initial_encoder
+from fleetlearn.models.network import initial_encoder
 from fleetlearn.samples import ArraySamples
-from fleetlearn.train import LocalState, train_round
-from fleetlink.frames import Frames
+from fleetlearn.training.train import LocalState, train_round
 from fleetlink.io.models import load_model
+from fleetlink.transport.frames import Frames
 from fleetlink.wire import pack
 from tests.road import Road
 

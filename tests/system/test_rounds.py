@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from epc_server.core.commands import Restart, SetPolicy
-from fleetlink.layout import Layout, Part
-from fleetlink.pacing import air_time_s
-from fleetlink.serving import Score
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.serving import Score
+from fleetlink.transport.pacing import air_time_s
+from fleetlink.weights.layout import Layout, Part
 from tests.road import Road, policy, random_step
 
 EXACT = {"codec": "float32", "aggregation.optimizer": "fedavg", "aggregation.clip_ratio": 0}
@@ -36,7 +36,7 @@ def second_round(settings):
     road.run_to_round(2)
     assert {line["head"] for line in road.events("update_counted", base=1)} == set(CLUSTERS)
     assert len(road.hashes()) == 1
-    return road["epc"].line.encoder["camera"], [
+    return road["epc"].replica.encoder["camera"], [
         [trained[name, 1] for name in each] for each in CLUSTERS.values()
     ]
 
@@ -78,7 +78,7 @@ def test_parts_are_averaged_over_the_cars_that_trained_them():
     road.add("a")
     road.add("b")
     road.run_to_round(2)
-    values = {name: set(part.tolist()) for name, part in road["b"].line.encoder.items()}
+    values = {name: set(part.tolist()) for name, part in road["b"].replica.encoder.items()}
     # Two steps with momentum make 2.5; statistics are plain values, and take none. One car takes half a step.
     assert values == {"camera": {2.25}, "motion": {1.15625}, "idle": {1}, "stats": {7}, "ice": {1}}
 
@@ -92,10 +92,10 @@ def test_a_thin_round_takes_a_small_step_and_a_late_update_counts_less():
     road.run_to_round(1)
     assert road.now_s == pytest.approx(30, abs=1.5)
     first = 1 + (0.5 + 0.5) / 3
-    np.testing.assert_allclose(road["epc"].line.encoder["camera"], first, rtol=1e-6)
+    np.testing.assert_allclose(road["epc"].replica.encoder["camera"], first, rtol=1e-6)
     road.run_to_round(2)
     np.testing.assert_allclose(
-        road["epc"].line.encoder["camera"], first + (0.5 + 0.5 + 2 / 2**0.5) / 3, rtol=1e-6
+        road["epc"].replica.encoder["camera"], first + (0.5 + 0.5 + 2 / 2**0.5) / 3, rtol=1e-6
     )
 
 
@@ -110,12 +110,15 @@ def test_compact_updates_are_small_and_add_up_to_the_exact_ones():
             {**EXACT, "codec": codec, "rounds.min_interval_s": 0}, layout=SMALL, train=steady
         )
         road.run_to_round(40, within_s=1000)
-        moved[codec] = road["epc"].line.encoder["camera"] - 1
+        moved[codec] = road["epc"].replica.encoder["camera"] - 1
         assert len(road.hashes()) == 1
     assert np.linalg.norm(moved["compact"] - moved["float32"]) < 0.2 * np.linalg.norm(moved["float32"])
     road = three_clusters({})
     road.run_to_round(5)
-    assert max(line["bytes"] for line in road.events("update_trained")) < road["epc"].line.whole_bytes / 35
+    assert (
+        max(line["bytes"] for line in road.events("update_trained"))
+        < road["epc"].replica.layout.whole_bytes / 35
+    )
 
 
 def test_members_use_no_cellular_link_for_updates_or_versions():
@@ -171,11 +174,11 @@ def test_a_restart_in_the_middle_of_a_round_loses_no_update(name, after_s):
 def test_learning_stops_at_a_round_count_and_goes_on_when_it_is_raised():
     road = three_clusters({"rounds.stop_at": 2})
     road.run(70)
-    assert {core.line.version.number for core in road.cores.values()} == {2}
+    assert {core.replica.version.number for core in road.cores.values()} == {2}
     assert len(road.events("update_trained")) == len(road.counted()) == 12
     road.tell("epc", SetPolicy(policy({"rounds.stop_at": 3})))
     road.run(70)
-    assert {core.line.version.number for core in road.cores.values()} == {3}
+    assert {core.replica.version.number for core in road.cores.values()} == {3}
 
 
 def test_learning_stops_at_the_papers_convergence_rule():
@@ -187,15 +190,15 @@ def test_learning_stops_at_the_papers_convergence_rule():
     road = three_clusters({"rounds.stop_at_convergence": True, "rounds.min_interval_s": 8}, train=train)
     road.run(90)
     assert [line["round"] for line in road.events("converged")] == [6]
-    assert road["epc"].line.version.number == 7
-    assert all(core.line.policy.paused for core in road.cores.values())
+    assert road["epc"].replica.version.number == 7
+    assert all(core.replica.policy.paused for core in road.cores.values())
 
 
 def test_a_rollback_reaches_every_car_under_a_higher_number():
     road = three_clusters({}, layout=SMALL)
     road.add("no-modem", settings={"uplink.enabled": False})
     road.run_to_round(1)
-    earlier, [earlier_hash] = road["epc"].line.encoder, road.hashes()
+    earlier, [earlier_hash] = road["epc"].replica.encoder, road.hashes()
     road.run_to_round(3)
     road.tell("epc", Restart(earlier, step=1))
     road.run_to_round(4)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from agent.cli import main as vehicle_agent
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from epc_server.cli import main as epc_server
 from fleetlink.io.models import load_model
 from hw_tests.datasets import load_digits, subset

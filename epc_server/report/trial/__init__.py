@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from epc_server.fleet import Fleet
-from epc_server.forgotten import Eraser, forgotten
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.forgotten import Eraser, forgotten
 from epc_server.report import Run, analyse, write_report
 from epc_server.report.events import Entry
 from epc_server.report.trial.epc_record import EpcRecord
@@ -23,7 +23,7 @@ from epc_server.report.trial.window import within
 from epc_server.report.wording import utc
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
-from fleetlink.redaction import redact_all
+from fleetlink.security.redaction import redact_all
 
 TRACKS = "tracks"
 _PRIVATE = ("position", "waiting_for", "broker", "broker_listening", "dashboard", "settings_refused")

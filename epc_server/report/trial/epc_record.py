@@ -11,7 +11,7 @@ from epc_server.core.roster import LATELY_S
 from epc_server.report.events import Entry, read_events
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import log_files
-from fleetlink.topics import EPC
+from fleetlink.security.identity import EPC
 
 LAST_WORDS_S = 60.0  # units that are stopped just after the EPC log their totals then
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from epc_server.report.events import Entry, is_car
-from epc_server.report.links import LINKS
 from epc_server.report.trial.epc_record import Span
+from fleetlink.protocol.messages import LINKS
 
 EDGE_S = 30.0
 """Nobody starts or stops a whole fleet at once, so a shorter gap at either end is listed only if it

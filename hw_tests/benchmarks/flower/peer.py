@@ -24,7 +24,7 @@ class Car:
     def __init__(self, number: int) -> None:
         import msgspec
 
-        from fleetlink.model_spec import ModelSpec
+        from fleetlink.config.model_spec import ModelSpec
         from hw_tests.benchmarks.plain_torch import PlainLoop
 
         samples = np.load(HOME / f"car{number}.npz")
@@ -34,7 +34,7 @@ class Car:
     def train(self, weights: list[Any], round: int) -> Arrays:
         import torch
 
-        from fleetlink.training import Training
+        from fleetlink.config.training import Training
 
         encoder = self.loop.module.encoder
         encoder.load_state_dict(dict(zip(encoder.state_dict(), map(torch.tensor, weights), strict=True)))

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from agent.samples import Batch
-from fleetlearn.network import Network
+from fleetlearn.models.network import Network
 from fleetlink.errors import UserError
 from hw_tests.benchmarks.flower import environment
 from hw_tests.benchmarks.footprint import ONE_SAMPLE

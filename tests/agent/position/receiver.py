@@ -7,7 +7,7 @@ import operator
 from contextlib import aclosing
 from datetime import datetime
 
-from fleetlink.geo import Fix, distance_m
+from fleetlink.protocol.geo import Fix, distance_m
 
 
 def sentence(body):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.position import read_track
-from agent.position.nmea import NmeaStream
-from fleetlink.geo import Fix, distance_m, relative_speed_mps
+from agent.sensors.position import read_track
+from agent.sensors.position.nmea import NmeaStream
+from fleetlink.protocol.geo import Fix, distance_m, relative_speed_mps
 from tests import needs
 from tests.agent.position.receiver import agrees, gga, gpsd_readings, rmc, sentence, time_of
 

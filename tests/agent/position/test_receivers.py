@@ -12,8 +12,8 @@ import tty
 
 import pytest
 
-from agent.position import open_source, serial_port
-from fleetlink.geo import Fix
+from agent.sensors.position import open_source, serial_port
+from fleetlink.protocol.geo import Fix
 from tests import needs
 from tests.agent.position.receiver import agrees, gga, gpsd_readings, listen, rmc, time_of
 

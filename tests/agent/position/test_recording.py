@@ -5,9 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli import main
-from agent.position import open_source, read_track
+from agent.sensors.position import open_source, read_track
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
+from fleetlink.protocol.geo import Fix
 from tests import needs
 from tests.agent.position.receiver import listen, rmc
 

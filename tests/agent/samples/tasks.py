@@ -3,7 +3,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from agent.samples.batch import Batch, own_groups
-from fleetlink.model_spec import ModelSpec, TaskSpec
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 
 SIGNS = TaskSpec(shape=(16, 16, 3), classes=("stop", "give way", "Vorfahrt für"))
 DIGITS = TaskSpec(shape=(28, 28), classes=tuple("0123456789"))

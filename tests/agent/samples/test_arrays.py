@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from agent.samples import read_inputs, read_labelled
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from fleetlink.errors import UserError
 from tests.agent.samples.tasks import DIGITS, SIGNS, signs
 

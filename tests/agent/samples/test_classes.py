@@ -12,21 +12,21 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from agent import training as training_module
 from agent.doctor import learning
 from agent.doctor.finding import Examination
+from agent.runtime import supervisor
+from agent.runtime.supervisor import Supervisor
 from agent.samples.batch import Batch, fit_targets
 from agent.samples.errors import Unfit
-from agent.samples.form import Form
-from agent.samples.inbox import InboxFile
 from agent.samples.labels import label_of
-from agent.samples.store import SampleStore
+from agent.samples.store.form import Form
+from agent.samples.store.inbox import InboxFile
+from agent.samples.store.sample_store import SampleStore
 from agent.settings import load_settings
-from agent.training import Training
-from fleetlink.classes import plain_name
-from fleetlink.model_spec import TaskSpec
-from fleetlink.training import Training as TrainingSettings
-from fleetlink.training import TrainJob
+from fleetlink.config.classes import plain_name
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.config.training import Training
+from fleetlink.protocol.jobs import TrainJob
 from tests import needs
 from tests.agent.samples.tasks import GRIP, MODEL, ROAD, SIGNS, change_task, signs
 
@@ -105,7 +105,7 @@ def test_a_place_is_refused_where_a_name_contradicts_it():
 
 def watch(unit, model, until=lambda training: True):
     async def run():
-        training = Training(unit, load_settings(unit))
+        training = Supervisor(unit, load_settings(unit))
         await training.watch(model, time.monotonic())
         deadline_s = time.monotonic() + 60
         while not until(training) and time.monotonic() < deadline_s:
@@ -152,14 +152,14 @@ def test_the_agent_stores_what_an_ended_program_left_in_the_inbox(unit):
 
 
 def test_a_paused_round_is_given_up_once_when_its_view_has_let_the_log_grow(unit, store, monkeypatch):
-    monkeypatch.setattr(training_module, "MAX_LOG_BYTES", 500_000)
-    monkeypatch.setattr(training_module.Governor, "poll", lambda *_: ("a cooler board",))
+    monkeypatch.setattr(supervisor, "MAX_LOG_BYTES", 500_000)
+    monkeypatch.setattr(supervisor.Governor, "poll", lambda *_: ("a cooler board",))
     store.add("signs", SIGNS, [signs(5)])
 
     async def run():
-        training = Training(unit, load_settings(unit))
+        training = Supervisor(unit, load_settings(unit))
         await training.watch(MODEL, 0)
-        job = TrainJob(0, 0, 0, MODEL, TrainingSettings(), None, {})
+        job = TrainJob(0, 0, 0, MODEL, Training(), None, {})
         round = asyncio.create_task(training.trainer.run(job))
         while not training.trainer.pid:
             await asyncio.sleep(0.01)
@@ -177,7 +177,7 @@ def test_a_paused_round_is_given_up_once_when_its_view_has_let_the_log_grow(unit
 
 OLD_PROGRAM = """
 import pathlib, sys
-from agent.samples.store import *
+from agent.samples.store.sample_store import *
 from tests.agent.samples.tasks import *
 store = SampleStore(pathlib.Path(sys.argv[1]))
 store.add("signs", SIGNS, [signs(200)])

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.samples import read_inputs, read_labelled
-from agent.samples.store import SampleStore
+from agent.samples.store.sample_store import SampleStore
 from fleetlink.errors import UserError
 from tests import needs
 from tests.agent.samples.tasks import GRIP, ROAD, SPEED

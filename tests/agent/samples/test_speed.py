@@ -4,8 +4,8 @@ import pytest
 
 from agent.samples.speed import SpeedWindows
 from agent.samples.speed_recorder import SpeedRecorder
-from agent.samples.store import SampleStore
-from fleetlink.geo import Fix
+from agent.samples.store.sample_store import SampleStore
+from fleetlink.protocol.geo import Fix
 from tests.agent.samples.tasks import MODEL, SIGNS
 
 

@@ -6,11 +6,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from agent.samples import store as store_module
 from agent.samples.batch import Batch
-from agent.samples.holdout import MAX_SAMPLES
-from agent.samples.settings import SampleSettings
-from agent.samples.store import UNREADABLE, SampleStore
+from agent.samples.store import sample_store as store_module
+from agent.samples.store.holdout import MAX_SAMPLES
+from agent.samples.store.sample_store import UNREADABLE, SampleStore
+from agent.samples.store.settings import SampleSettings
 from fleetlink.errors import UserError
 from tests.agent.samples.tasks import GRIP, SIGNS, as_set, signs, stored
 
@@ -24,7 +24,7 @@ def store(unit):
 
 def in_another_process(unit, code):
     start = (
-        "import os, sys, pathlib; from agent.samples.store import *\n"
+        "import os, sys, pathlib; from agent.samples.store.sample_store import *\n"
         "from tests.agent.samples.tasks import *\n"
         "store = SampleStore(pathlib.Path(sys.argv[1]))\n"
     )
@@ -221,5 +221,5 @@ def test_a_snapshot_does_not_hold_the_inputs(store):
 
 def test_the_daemon_and_the_writer_load_nothing_heavy():
     heavy = {"PIL", "torch", "onnxruntime", "clevercsv", "chardet"}
-    code = f"import sys, agent.daemon, agent.samples.writer; print(*{heavy} & sys.modules.keys())"
+    code = f"import sys, agent.runtime.daemon, agent.samples.writer; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

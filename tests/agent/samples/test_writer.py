@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agent.samples import courier
-from agent.samples.form import Form
-from agent.samples.inbox import InboxFile, empty_inbox, inbox_bytes
-from agent.samples.store import SampleStore
+from agent.samples.store import courier
+from agent.samples.store.form import Form
+from agent.samples.store.inbox import InboxFile, empty_inbox, inbox_bytes
+from agent.samples.store.sample_store import SampleStore
 from agent.samples.writer import SampleWriter
 from tests import needs
 from tests.agent.samples.tasks import SIGNS, SPEED, as_set, change_task, signs, stored

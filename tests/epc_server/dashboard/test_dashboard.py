@@ -15,11 +15,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from epc_server.core.commands import Restart
 from epc_server.dashboard import serving
 from epc_server.dashboard.history import History
-from epc_server.dashboard.settings import DashboardSettings
+from epc_server.folder.dashboard_settings import DashboardSettings
+from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
-from fleetlink.events import Conditions
 from fleetlink.io.event_log import EventLog
-from fleetlink.settings import build_settings
+from fleetlink.protocol.events import Conditions
 from tests import browser
 from tests.recorded_road import RecordedRoad
 
@@ -66,7 +66,7 @@ def get(url, path="/state.json", tls=None, method="GET", **headers):
 def test_each_car_that_missed_the_round_has_its_reason(road):
     with served(road) as url:
         last = json.loads(get(url)[1])["attendance"][-1]
-    assert (last["round"], last["counted"]) == (road["epc"].line.version.number, ["a", "b", "c"])
+    assert (last["round"], last["counted"]) == (road["epc"].replica.version.number, ["a", "b", "c"])
     assert last["missed"] == {
         "waiting for data: add some with `vehicle-agent add-data`": ["empty"],
         "out of touch: switched off, or without a link": ["gone"],
@@ -81,7 +81,7 @@ def test_prometheus_reads_the_metrics(road):
     samples = {
         (each.name, *each.labels.values()): each.value for family in families for each in family.samples
     }
-    assert samples["epc_round",] == road["epc"].line.version.number
+    assert samples["epc_round",] == road["epc"].replica.version.number
     assert samples["epc_vehicle_updates_counted_total", "a"] == [name for name, _ in road.counted()].count(
         "a"
     )
@@ -181,7 +181,7 @@ def test_without_positions_it_lists_clusters_and_follows_the_fleet(tmp_path):
         page.screenshot(path=tmp_path / "no-positions.png", full_page=True)
         road.drive(1)
         road.tell("a", Conditions(True, holds=(MARKUP,)))
-        road.tell("epc", Restart(road["epc"].line.encoder, 0, new_trial=True))
+        road.tell("epc", Restart(road["epc"].replica.encoder, 0, new_trial=True))
         road.drive(3)
         page.wait_for_selector("#about:has-text('trial 1')")
         assert MARKUP in page.inner_text("[data-car=a]")

@@ -5,8 +5,8 @@ import csv
 import pytest
 
 from epc_server.report import analyse, write_report
-from fleetlink.serving import Score
-from fleetlink.training import TrainResult
+from fleetlink.protocol.jobs import TrainResult
+from fleetlink.protocol.serving import Score
 from tests import browser
 from tests.road import Road, random_step
 
@@ -56,7 +56,7 @@ def test_the_tables_agree_with_the_epcs_own_books(road, tmp_path):
     books = {name: road["epc"].roster.account(name).updates_counted for name in road["epc"].roster.enrolled}
     assert {car["vehicle"]: int(car["updates_counted"]) for car in cars} == books
     rounds = list(csv.DictReader((tmp_path / "rounds.csv").read_text().splitlines()))
-    assert rounds[-1]["encoder_sha256"] == road["epc"].line.version.sha256.hex()
+    assert rounds[-1]["encoder_sha256"] == road["epc"].replica.version.sha256.hex()
     assert sum(int(row["updates_counted"]) for row in rounds) == sum(books.values())
     assert float(rounds[0]["signs_reported"]) == 0.6
     assert run.unreadable_lines == 0

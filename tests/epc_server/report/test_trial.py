@@ -9,11 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli import main as vehicle_agent
-from agent.position import read_track
+from agent.sensors.position import read_track
 from epc_server.cli import main as epc_server
 from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
-from fleetlink.geo import distance_m
+from fleetlink.protocol.geo import distance_m
 from hw_tests.mobility.sources import drive_for
 from tests.recorded_road import EPOCH_S, RecordedRoad
 
@@ -148,7 +148,7 @@ def test_the_recorded_drive_replays_on_the_bench(road, tmp_path):
 def test_each_trial_has_its_own_report(tmp_path):
     road = convoy(tmp_path)
     road.drive(35)
-    road.tell("epc", Restart(road["epc"].line.encoder, 0, new_trial=True))
+    road.tell("epc", Restart(road["epc"].replica.encoder, 0, new_trial=True))
     road.drive(25)
     road.finish()
     packs = collect(road, tmp_path / "packs")

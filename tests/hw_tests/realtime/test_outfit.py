@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from agent.bench import cable as wire
-from agent.samples.store import SampleStore
+from agent.hil import cable as wire
+from agent.samples.store.sample_store import SampleStore
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
+from fleetlink.config.training import Training
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.training import Training, TrainJob
+from fleetlink.protocol.jobs import TrainJob
 from hw_tests.realtime.outfit import learnt_by
 from hw_tests.scenario import load_scenario
 from hw_tests.virtual.plan import make_plan

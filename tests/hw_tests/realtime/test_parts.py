@@ -6,15 +6,15 @@ from contextlib import aclosing
 
 import pytest
 
-from agent.bench import cable as wire
-from agent.bench.process import AgentProcess
-from agent.bench.ticket import Ticket
-from agent.position import open_source
-from fleetlink.address import BrokerAddress
+from agent.hil import cable as wire
+from agent.hil.process import AgentProcess
+from agent.hil.ticket import Ticket
+from agent.sensors.position import open_source
+from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
-from fleetlink.geo import Fix
 from fleetlink.io.event_log import EventLog
 from fleetlink.io.unit_folder import UnitFolder
+from fleetlink.protocol.geo import Fix
 from hw_tests.links.cellular import NO_COVERAGE, Cellular
 from hw_tests.links.coverage import Rates
 from hw_tests.realtime.gpsd import GpsdSession

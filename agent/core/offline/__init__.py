@@ -1,0 +1,1 @@
+"""Learning while the EPC is out of reach."""

@@ -1,7 +1,0 @@
-"""Where the car is: from gpsd, a serial receiver, a recorded drive or a fixed point."""
-
-from agent.position.recording import read_track
-from agent.position.source import PositionSource, track_line
-from agent.position.spec import PositionSettings, open_source
-
-__all__ = ["PositionSettings", "PositionSource", "open_source", "read_track", "track_line"]

@@ -1,0 +1,1 @@
+"""The daemon: it drives the core with real links, clocks and files."""

@@ -1,0 +1,208 @@
+"""Reads NumPy's npz and npy files and MNIST's idx files, a batch at a time."""
+
+import gzip
+import math
+import re
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from numpy.lib import format as npy
+
+from agent.samples.batch import (
+    Array,
+    Batch,
+    batch_size,
+    check_shape,
+    fit_inputs,
+    fit_targets,
+    group_of,
+    own_groups,
+    unlabelled,
+)
+from agent.samples.errors import Unfit
+from fleetlink.config.model_spec import TaskSpec
+
+MAX_SAMPLES = 10_000_000  # more than any unit's store holds
+MAX_ARRAY_BYTES = 16 << 30  # unpacked; it bounds the time that a small file can cost
+MAX_COLUMN_ORDER_BYTES = 256 << 20  # such an array cannot be read in pieces
+MAX_ITEM_BYTES = 1024  # a name of 256 letters
+
+X_NAMES = ("x", "images", "inputs", "data")
+Y_NAMES = ("y", "labels", "label", "targets", "target")
+GROUP_NAMES = ("track", "group", "groups", "drive", "trip", "segment")
+CLASSES_NAME = "y_classes"
+MAX_CLASSES = 100_000
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+class Rows:
+    """An array in a stream, read from its first row to its last."""
+
+    def __init__(self, name: str, stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if dtype.hasobject or dtype.kind == "V" or not 0 < dtype.itemsize <= MAX_ITEM_BYTES:
+            raise Unfit(f"{name} holds {dtype} values, which are not read. Save plain numbers or short names")
+        if not shape or min(shape) < 0:
+            raise Unfit(f"{name} is not an array with a row per sample")
+        self.size_bytes = math.prod(shape) * dtype.itemsize
+        if shape[0] > MAX_SAMPLES or self.size_bytes > MAX_ARRAY_BYTES:
+            limits = f"{MAX_SAMPLES:,} samples or {MAX_ARRAY_BYTES >> 30} GiB"
+            raise Unfit(f"{name} is over the limit of {limits}. Split the file")
+        self.name, self.shape, self._stream, self._dtype = name, shape, stream, dtype
+
+    def read(self, count: int) -> Array:
+        size = count * math.prod(self.shape[1:]) * self._dtype.itemsize
+        content = self._stream.read(size)
+        if len(content) < size:
+            raise Unfit(f"{self.name} ends early. Copy the file again")
+        return np.frombuffer(bytearray(content), self._dtype).reshape(count, *self.shape[1:])
+
+    def finish(self) -> None:
+        """Reaching the end makes zip and gzip compare their checksums."""
+        if self._stream.read(1):
+            raise Unfit(f"{self.name} is longer than its header says")
+
+
+def read_npz(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
+    with _unpacking(), zipfile.ZipFile(path) as archive, ExitStack() as streams:
+        members = {name[:-4].lower(): name for name in archive.namelist() if name.endswith(".npy")}
+        if not members:
+            raise Unfit(
+                "this archive holds no NumPy arrays. If it holds images, unpack it and name the folder"
+            )
+
+        def rows(names: tuple[str, ...]) -> Rows | None:
+            name = next((name for name in names if name in members), None)
+            return _npy_rows(name, streams.enter_context(archive.open(members[name]))) if name else None
+
+        x = rows(X_NAMES)
+        y, groups = (rows(Y_NAMES), rows(GROUP_NAMES)) if labelled else (None, None)
+        if x is None or (labelled and y is None):
+            found = ", ".join(list(members)[:8])
+            raise Unfit(
+                f"it has no array named {'y' if x else 'x'}, only {found}. Use np.savez(FILE, x=x, y=y)"
+            )
+        classes = rows((CLASSES_NAME,)) if labelled and spec.classes else None
+        yield from _batches(x, y, groups, spec, _names(classes) if classes else None)
+
+
+def read_npy(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
+    if labelled:
+        raise Unfit("an npy file holds no labels. Use np.savez(FILE, x=x, y=y)")
+    with _unpacking(), path.open("rb") as stream:
+        yield from _batches(_npy_rows("x", stream), None, None, spec)
+
+
+def read_idx(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
+    """`path` holds the images. Their labels are in the file beside it, named as in MNIST."""
+    with _unpacking(), ExitStack() as streams:
+        x = _idx_rows("x", path, streams)
+        if len(x.shape) == 1:
+            raise Unfit("this idx file holds labels. Name the file with the images")
+        labels = _idx_labels(path) if labelled else None
+        yield from _batches(x, _idx_rows(labels.name, labels, streams) if labels else None, None, spec)
+
+
+def _names(classes: Rows) -> Array:
+    if len(classes.shape) != 1 or classes.shape[0] > MAX_CLASSES:
+        raise Unfit(f"{classes.name} must be a list of at most {MAX_CLASSES:,} names")
+    return classes.read(classes.shape[0])
+
+
+def _named(y: Array, classes: Array) -> Array:
+    if y.dtype.kind not in "iu" or y.min() < 0 or y.max() >= len(classes):
+        raise Unfit(f"y must hold places in {CLASSES_NAME}, from 0 to {len(classes) - 1}")
+    return np.asarray(classes[y])
+
+
+def _batches(
+    x: Rows, y: Rows | None, groups: Rows | None, spec: TaskSpec, classes: Array | None = None
+) -> Iterator[Batch]:
+    if y is None and x.shape == spec.shape:  # one sample, saved without a batch axis
+        x.shape = (1, *x.shape)
+    check_shape(x.shape, spec)
+    arrays = [rows for rows in (x, y, groups) if rows]
+    for rows in arrays:
+        if rows.shape[0] != x.shape[0]:
+            raise Unfit(f"x has {x.shape[0]:,} samples, but {rows.name} has {rows.shape[0]:,}")
+    if y:
+        fit_targets(np.empty((0, *y.shape[1:])), spec)
+    if groups and math.prod(groups.shape[1:]) != 1:
+        raise Unfit(f"{groups.name} must hold one value per sample")
+    step = batch_size(spec)
+    for start in range(0, x.shape[0], step):
+        count = min(step, x.shape[0] - start)
+        inputs = fit_inputs(x.read(count), spec)
+        if y is None:
+            yield unlabelled(inputs)
+            continue
+        names = groups.read(count).ravel().tolist() if groups else None
+        numbers = np.array([group_of(name) for name in names], np.int64) if names else own_groups(inputs)
+        targets = y.read(count) if classes is None else _named(y.read(count), classes)
+        yield Batch(inputs, fit_targets(targets, spec), numbers)
+    for rows in arrays:
+        rows.finish()
+
+
+def _npy_rows(name: str, stream: IO[bytes]) -> Rows:
+    start = BytesIO(stream.read(1 << 14))  # NumPy would read a header of any length before it refuses it
+    read_header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
+    shape, column_order, dtype = read_header(start)
+    stream.seek(start.tell())
+    rows = Rows(name, stream, shape, dtype)
+    if not column_order:
+        return rows
+    if rows.size_bytes > MAX_COLUMN_ORDER_BYTES:
+        raise Unfit(f"{name} is large and in Fortran order. Save np.ascontiguousarray({name})")
+    whole = rows.read(shape[0]).reshape(shape[::-1]).T
+    rows.finish()
+    return Rows(name, BytesIO(whole.tobytes()), shape, dtype)
+
+
+def _idx_rows(name: str, path: Path, streams: ExitStack) -> Rows:
+    stream: IO[bytes] = streams.enter_context(path.open("rb"))
+    packed = stream.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
+    stream.seek(0)
+    if packed:
+        stream = cast(IO[bytes], streams.enter_context(gzip.GzipFile(fileobj=stream)))
+    zero, kind, axes = struct.unpack(">HBB", stream.read(4))
+    if zero or kind not in _IDX_TYPES:
+        raise Unfit(f"{path.name} is not an idx file. If it is an archive, unpack it")
+    return Rows(name, stream, struct.unpack(f">{axes}I", stream.read(4 * axes)), np.dtype(_IDX_TYPES[kind]))
+
+
+def _idx_labels(images: Path) -> Path:
+    def stem(name: str) -> str:
+        return re.sub(r"\.gz$|[-._]?idx\d", "", name.lower()).replace(".", "-").replace("_", "-")
+
+    wanted = stem(images.name).replace("images", "labels")
+    for other in sorted(images.parent.iterdir()):
+        if stem(other.name) == wanted != stem(images.name):
+            return other
+    raise Unfit("no labels lie beside it. NAME-images-idx3-ubyte needs NAME-labels-idx1-ubyte")
+
+
+@contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (Unfit, PermissionError):
+        raise
+    except (
+        zipfile.BadZipFile,
+        OSError,
+        zlib.error,
+        struct.error,
+        tokenize.TokenError,
+        EOFError,
+        ValueError,
+        RuntimeError,  # zipfile's word for a password or an unknown compression
+    ) as error:
+        raise Unfit(f"the file is damaged or cut short ({str(error)[:100]}). Copy it again") from None

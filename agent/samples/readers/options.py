@@ -1,0 +1,48 @@
+"""The options with which `add-data` and `predict` are told what a file leaves open."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+from agent.samples.readers.request import Hints
+from agent.samples.speed import MPS_PER_UNIT
+
+
+def _columns(_context: object, _option: object, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.strip() for names in given for name in names.split(","))
+
+
+_OPTIONS = [
+    click.option(
+        "--inputs",
+        multiple=True,
+        callback=_columns,
+        metavar="A,B,...",
+        help="A table's inputs, in this order.",
+    ),
+    click.option(
+        "--target", multiple=True, callback=_columns, metavar="A,...", help="Its label, or its target values."
+    ),
+    click.option("--group", metavar="COLUMN", help="The column that names a drive or sign, or `none`."),
+    click.option("--time", metavar="COLUMN", help="The column of times, or `none` to ignore gaps."),
+    click.option("--speed", metavar="COLUMN", help="The car's speed in a speed log."),
+    click.option("--speed-unit", type=click.Choice(list(MPS_PER_UNIT)), help="If its name has none."),
+    click.option("--bits", type=click.IntRange(8, 16), help="How many bits of a 16-bit image are filled."),
+]
+
+
+def hint_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `hints`."""
+
+    @wraps(command)
+    def with_hints(**given: Any) -> None:
+        hints = Hints(**{field.name: given.pop(field.name) for field in fields(Hints)})
+        command(hints=hints, **given)
+
+    decorated: Callable[..., None] = with_hints
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

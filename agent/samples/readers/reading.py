@@ -1,0 +1,63 @@
+"""Tells what kind of data a path holds, and reads it as batches that fit a task."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from agent.samples.batch import Array, Batch, printable
+from agent.samples.errors import Unfit
+from agent.samples.readers.request import Hints, Request
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import UserError
+
+
+def read_inputs(
+    path: Path | str, spec: TaskSpec, hints: Hints | None = None, input_names: Sequence[str] = ()
+) -> Iterator[Array]:
+    """Batches of inputs in the file's order. Labels are not needed."""
+    request = Request(labelled=False, hints=hints or Hints(), input_names=list(input_names))
+    return (batch.x for batch in read_batches(Path(path), spec, request))
+
+
+def read_labelled(path: Path | str, spec: TaskSpec) -> Batch:
+    """All of `path` in memory."""
+    return Batch(*map(np.concatenate, zip(*read_batches(Path(path), spec, Request()), strict=True)))
+
+
+def read_batches(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
+    """Raises UserError, perhaps after some batches, if `path` is unfit or holds no sample."""
+    if not path.exists():
+        raise UserError(f"{printable(str(path))} does not exist.")
+    samples, skipped = 0, request.skipped
+    try:
+        for batch in _read(path, spec, request):
+            samples += len(batch.x)
+            yield batch
+        if not samples:
+            left_out = f". Skipped: {'; '.join(skipped.lines())}" if skipped.reasons else ""
+            raise Unfit(f"it holds no samples{left_out}")
+    except Unfit as error:
+        raise UserError(printable(f"{path}: {error}.")) from None
+
+
+def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
+    # Imported here, since the daemon loads this package and has no use for Pillow.
+    from agent.samples.readers import arrays, folders, images, tables
+
+    suffix = path.suffix.lower()
+    if not path.is_dir() and not path.is_file():
+        raise Unfit("this is a pipe or a device. Save the data to a file first")
+    if path.is_dir() and spec.input == "signal":
+        return tables.read_csv_files(folders.files_under(path), spec, request)
+    if path.is_dir() or suffix in images.SUFFIXES:
+        return folders.read_images(path, spec, request)
+    if suffix in (*tables.SUFFIXES, ".txt", ".dat"):
+        return tables.read_csv(path, spec, request)
+    if suffix in (".npz", ".zip"):
+        return arrays.read_npz(path, spec, request.labelled)
+    if suffix == ".npy":
+        return arrays.read_npy(path, spec, request.labelled)
+    if "idx" in path.name.lower() or "ubyte" in path.name.lower():
+        return arrays.read_idx(path, spec, request.labelled)
+    raise Unfit("this kind of file is not read. Give npz, idx, CSV, or JPEG, PNG or PPM images in folders")

@@ -1,0 +1,1 @@
+"""Keeps a unit's samples on its disk."""

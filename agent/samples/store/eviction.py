@@ -1,0 +1,47 @@
+"""Holds the store to its cap. The largest class gives up its oldest samples, so rare classes stay."""
+
+import sqlite3
+
+from agent.samples.store.database import value
+from fleetlink.errors import UserError
+
+TEST_SHARE = 0.5  # test samples are never evicted, so they may fill only part of the store
+_STEP = 0.01  # of the largest class at a time, so that classes level out
+
+
+def make_room(db: sqlite3.Connection) -> int:
+    """Returns how many samples had to go."""
+    evicted, cap = 0, cap_bytes(db)
+    while _used_bytes(db) > cap:
+        largest = db.execute(
+            "SELECT task, split, label, samples FROM tally WHERE split != 'test' AND samples > 0"
+            " ORDER BY samples > 1 DESC, bytes DESC LIMIT 1"
+        ).fetchone()
+        if largest is None:
+            break
+        task, split, label, samples = largest
+        evicted += db.execute(
+            "DELETE FROM samples WHERE id IN"
+            " (SELECT id FROM samples WHERE task = ? AND split = ? AND label = ? ORDER BY id LIMIT ?)",
+            (task, split, label, max(1, int(samples * _STEP))),
+        ).rowcount
+    return evicted
+
+
+def check_test_share(db: sqlite3.Connection, cap: int) -> None:
+    # A row and its index entries take about 120 bytes.
+    if value(db, "SELECT sum(bytes + 120 * samples) FROM tally WHERE split = 'test'") > cap * TEST_SHARE:
+        raise UserError(
+            f"test samples would fill more than half of samples.max_mb = {cap / 1e6:g}. "
+            "Raise it in agent.toml, or keep fewer test samples."
+        )
+
+
+def cap_bytes(db: sqlite3.Connection) -> int:
+    return value(db, "SELECT max_mb * 1e6 FROM store")
+
+
+def _used_bytes(db: sqlite3.Connection) -> int:
+    return (value(db, "PRAGMA page_count") - value(db, "PRAGMA freelist_count")) * value(
+        db, "PRAGMA page_size"
+    )

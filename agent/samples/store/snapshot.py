@@ -1,0 +1,61 @@
+"""The samples that a task can use, as they were at one moment."""
+
+import sqlite3
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agent.samples.batch import Array
+from agent.samples.store.database import Split
+from agent.samples.store.form import Form, find_form
+from fleetlink.config.model_spec import TaskSpec
+
+
+class Snapshot:
+    """Labels are in memory; inputs are read on demand. Drop or close it soon, as it holds back the log."""
+
+    y: Array
+    """Labels are places in the task's list of today, whatever it was when they were stored."""
+
+    def __init__(self, db: sqlite3.Connection | None, task: str, spec: TaskSpec, splits: Sequence[Split]):
+        self._db, self._form = db, Form.of(spec)
+        self.close = weakref.finalize(self, db.close if db else lambda: None)
+        column, dtype = ("label", "i8") if spec.classes else ("y", f"V{4 * spec.outputs}")
+        rows, stored = np.empty(0, [("id", "i8"), ("y", dtype)]), self._form
+        if db:
+            db.execute("PRAGMA cache_size = -64")  # KiB; a round hardly ever reads a page twice
+            db.execute("BEGIN")  # this transaction's view lasts until the connection closes
+            key, stored = find_form(db, task, self._form)
+            marks = ", ".join("?" * len(splits))
+            query = f"SELECT id, {column} FROM samples WHERE task = ? AND split IN ({marks})"
+            rows = np.fromiter(db.execute(query, (key, *splits)), rows.dtype)
+        order = np.argsort(rows["id"])
+        ids, y = rows["id"][order], rows["y"][order]
+        if spec.classes:
+            y = np.array([-1 if label is None else label for label in stored.labels_in(self._form)])[y]
+            self._ids, self.y = ids[y >= 0], y[y >= 0]
+        else:
+            self._ids, self.y = ids, y.view("<f4").reshape(-1, spec.outputs)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def take(self, indices: ArrayLike) -> Array:
+        inputs = bytearray().join(self._column("x", indices))
+        return np.frombuffer(inputs, self._form.dtype).reshape(-1, *self._form.shape)
+
+    def groups(self) -> Array:
+        return np.array(self._column("grp", np.arange(len(self))), np.int64)
+
+    def _column(self, name: str, indices: ArrayLike) -> list[Any]:
+        query, ids = f"SELECT {name} FROM samples WHERE id = ?", self._ids[np.asarray(indices, np.intp)]
+        return [self._db.execute(query, (id,)).fetchone()[0] for id in ids.tolist()] if self._db else []

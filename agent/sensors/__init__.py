@@ -1,0 +1,1 @@
+"""What a unit reads from the car."""

@@ -1,0 +1,1 @@
+"""Inference on the served files, in the user's own process."""

@@ -1,0 +1,105 @@
+"""The fleet's certificate authority, for TLS."""
+
+import ipaddress
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fleetlink.io.files import write_atomically
+from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE
+from fleetlink.security.tls_key import new_tls_key, private_pem
+
+CA_KEY_FILE = "ca.key"
+# Units boot in 1970, and nobody is there to renew. So revocation ends a certificate, and its last date
+# is the one that means no expiry (RFC 5280, 4.1.2.5).
+_ALWAYS = datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls, folder: Path) -> "Authority":
+        key = new_tls_key()
+        identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+        name = _name(f"fleet {identifier.digest.hex()[:8]}")
+        usage = x509.KeyUsage(
+            False, False, False, False, False, True, True, False, False
+        )  # certificates and CRLs
+        certificate = (
+            _builder(name, name, key.public_key())
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(usage, critical=True)
+            .add_extension(identifier, critical=False)
+            .sign(key, SHA256())
+        )
+        write_atomically(folder / CA_KEY_FILE, private_pem(key), 0o600)
+        write_atomically(folder / CA_FILE, certificate.public_bytes(Encoding.PEM))
+        return cls(key, certificate)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Authority":
+        key = load_pem_private_key((folder / CA_KEY_FILE).read_bytes(), None)
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return cls(key, x509.load_pem_x509_certificate((folder / CA_FILE).read_bytes()))
+
+    def equip(self, folder: Path, name: str, hosts: Iterable[str] = ()) -> int:
+        """Writes a new key and its certificate, and returns the serial. With `hosts` it is a server's."""
+        key = new_tls_key()
+        write_atomically(folder / KEY_FILE, private_pem(key), 0o600)
+        return self.certify(folder, name, key.public_key(), hosts)
+
+    def certify(
+        self, folder: Path, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str] = ()
+    ) -> int:
+        addresses = [_address(host) for host in dict.fromkeys(hosts)]
+        purpose = ExtendedKeyUsageOID.SERVER_AUTH if addresses else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = (
+            _builder(_name(name), self.certificate.subject, key)
+            .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False
+            )
+        )
+        if addresses:
+            builder = builder.add_extension(x509.SubjectAlternativeName(addresses), critical=False)
+        certificate = builder.sign(self.key, SHA256())
+        write_atomically(folder / CERTIFICATE_FILE, certificate.public_bytes(Encoding.PEM))
+        write_atomically(folder / CA_FILE, self.certificate.public_bytes(Encoding.PEM))
+        return certificate.serial_number
+
+    def revocation_list(self, serials: Iterable[int]) -> bytes:
+        builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
+        builder = builder.last_update(_ALWAYS[0]).next_update(
+            _ALWAYS[1]
+        )  # an expired list would lock everyone out
+        for serial in serials:
+            entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(_ALWAYS[0])
+            builder = builder.add_revoked_certificate(entry.build())
+        return builder.sign(self.key, SHA256()).public_bytes(Encoding.PEM)
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey
+) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), *_ALWAYS)
+
+
+def _address(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

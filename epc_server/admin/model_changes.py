@@ -1,0 +1,81 @@
+"""What a new model file changes in a running fleet's tasks, and what follows from that."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import fields, replace
+
+from fleetlink.config.classes import match_classes
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.errors import UserError
+
+_STORED_FORM = {"kind", "input", "shape", "outputs", "source"}
+_ONLY_TRAINING = {"augment"}
+
+
+def keeping_class_outputs(old: ModelSpec, new: ModelSpec) -> ModelSpec:
+    """The new model, in which every class that a task has ever had keeps its output of the decoder."""
+    tasks = {
+        name: _with_known_classes(name, old.tasks[name], task) if name in old.tasks else task
+        for name, task in new.tasks.items()
+    }
+    return replace(new, encoder=old.encoder, tasks=tasks)
+
+
+def describe_changes(old: ModelSpec, new: ModelSpec) -> Iterator[str]:
+    changes = {
+        "Added": [task for task in new.tasks if task not in old.tasks],
+        "Changed": [task for task, spec in new.tasks.items() if old.tasks.get(task, spec) != spec],
+        "Removed": [task for task in old.tasks if task not in new.tasks],
+    }
+    yield from (f"{change} {', '.join(tasks)}." for change, tasks in changes.items() if tasks)
+    for task in changes["Changed"]:
+        yield from (f"  {task}: {effect}." for effect in _effects(old.tasks[task], new.tasks[task]))
+    for task in changes["Removed"]:
+        yield f"  {task}: cars keep its samples and its last model, and no longer train it."
+
+
+def _with_known_classes(name: str, old: TaskSpec, new: TaskSpec) -> TaskSpec:
+    if not (old.classes and new.classes):
+        return new
+    known = list(old.decoder_classes)
+    places = match_classes(new.classes, known)
+    unknown = [each for each, place in zip(new.classes, places, strict=True) if place is None]
+    if unknown and (gone := _missing(old.classes, new.classes)):
+        raise UserError(
+            f"{name} would lose {_listed(gone)} and gain {_listed(unknown)}. A class is its name, so a new "
+            "name would start without samples or training. Keep the old name; letter case, spaces, _ and - "
+            "may change. If these are other classes, remove the old ones first, and then add the new."
+        )
+    for each, place in zip(new.classes, places, strict=True):
+        if place is not None:
+            known[place] = each
+    every = (*known, *unknown)
+    return replace(new, known_classes=() if every == new.classes else every)
+
+
+def _effects(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
+    places = match_classes(old.classes, new.classes)
+    if added := _missing(new.classes, old.classes):
+        yield f"{_listed(added)} will be learnt from the samples that cars have or get"
+    if gone := _missing(old.classes, new.classes):
+        yield f"{_listed(gone)} will no longer be predicted. Cars keep those samples, unused, for its return"
+    if any(
+        place is not None and new.classes[place] != each
+        for each, place in zip(old.classes, places, strict=True)
+    ):
+        yield "respelt classes keep their samples and what was learnt"
+    if any(place not in (None, index) for index, place in enumerate(places)):
+        yield "classes keep their samples and training, but change their numbers: see Predictor.classes"
+    changed = {field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)}
+    if form := sorted(changed & _STORED_FORM):
+        yield f"with another {' and '.join(form)}, samples that no longer fit stay stored, but unused"
+    if changed - {"classes", "known_classes"} - _ONLY_TRAINING:
+        yield "its model may have to be trained again, and can be poor until then"
+
+
+def _missing(names: tuple[str, ...], classes: tuple[str, ...]) -> list[str]:
+    return [name for name, place in zip(names, match_classes(names, classes), strict=True) if place is None]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)

@@ -1,0 +1,61 @@
+"""Archives a trial, and starts the next from a new seed."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from epc_server.admin.models import build_model, export_encoder
+from epc_server.core.commands import RESTART
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.history import kept_version
+from epc_server.folder.orders import PAUSED, TRIAL, RestartOrder, TrialOrder
+from epc_server.folder.status import fleet_status
+from epc_server.report.trial import report_trial
+from epc_server.runtime.server import give_order
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.settings import build_settings, parse_overrides
+from fleetlink.errors import UserError
+from fleetlink.io.files import write_atomically
+from fleetlink.protocol.replica import Replica
+from fleetlink.weights.layout import Layout, Parts, pack_parts
+from fleetlink.wire import pack
+
+
+def start_trial(fleet: Fleet, seed: int | None, overrides: Sequence[str]) -> tuple[Path, int, int]:
+    """Returns the old trial's archive, and the new one's number and seed."""
+    build_settings(FleetSettings, {"--set": parse_overrides(overrides)})  # a trial cannot move the broker
+    fleet.settings(overrides)
+    with fleet.store() as store, store.snapshot():
+        replica, _, _ = kept_version(store, None)
+    seed = replica.policy.model.seed + 1 if seed is None else seed
+    encoder = _first_encoder(replace(fleet.model(), seed=seed), replica.layout)
+    archive = _archive(fleet, replica)
+    restart = RestartOrder(pack_parts(encoder), step=0, new_trial=True)
+    give_order(fleet, {TRIAL: pack(TrialOrder(seed, tuple(overrides))), RESTART: pack(restart), PAUSED: None})
+    return archive, replica.version.trial + 1, seed
+
+
+def _first_encoder(model: ModelSpec, layout: Layout) -> Parts:
+    with tempfile.TemporaryDirectory() as scratch:
+        built, encoder = build_model(model, Path(scratch))
+    if built.travelling != layout.travelling:
+        raise UserError(f"{model.name}, as installed here, has another encoder than this fleet.")
+    return encoder
+
+
+def _archive(fleet: Fleet, replica: Replica) -> Path:
+    folder = fleet.path / "trials" / str(replica.version.trial)
+    folder.mkdir(parents=True, exist_ok=True)
+    export_encoder(
+        replica.policy.model, replica.layout, replica.encoder, fleet.models, folder / "encoder.safetensors"
+    )
+    write_atomically(folder / "policy.json", msgspec.json.format(msgspec.json.encode(replica.policy)))
+    write_atomically(folder / "status.json", json.dumps(fleet_status(fleet), indent=2).encode())
+    if replica.version.step:
+        report_trial(fleet, folder, trial=replica.version.trial)
+    return folder

@@ -1,0 +1,92 @@
+"""Where things are in a fleet's folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import msgspec
+
+from epc_server.folder.settings import EpcSettings
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.settings import build_settings, parse_overrides
+from fleetlink.errors import UserError
+from fleetlink.io.files import read_toml
+from fleetlink.io.store import StateStore
+from fleetlink.security.identity import SECRET_BYTES, Keys
+
+
+@dataclass(frozen=True)
+class Fleet:
+    path: Path
+
+    @classmethod
+    def open(cls, path: Path) -> "Fleet":
+        fleet = cls(path.expanduser().absolute())
+        if not fleet.settings_file.is_file():
+            raise UserError(
+                f"{path} is not a fleet's folder: it has no epc.toml. Make one with `epc-server init`."
+            )
+        return fleet
+
+    def settings(self, overrides: Iterable[str] = ()) -> EpcSettings:
+        layers = {
+            "the model's policy": self.model().policy,
+            str(self.settings_file): read_toml(self.settings_file),
+            "--set": parse_overrides(overrides),
+        }
+        return build_settings(EpcSettings, layers)
+
+    def model(self) -> ModelSpec:
+        try:
+            return msgspec.json.decode(self.model_file.read_bytes(), type=ModelSpec)
+        except msgspec.DecodeError as error:
+            raise UserError(f"{self.model_file} is damaged ({error}). Restore it from a backup.") from None
+
+    def epc_keys(self) -> Keys:
+        secret = self.secret_file.read_bytes()
+        if len(secret) != SECRET_BYTES:
+            raise UserError(f"{self.secret_file} is damaged. Restore it from a backup.")
+        return Keys(secret)
+
+    def store(self) -> StateStore:
+        return StateStore(self.state_file)
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "epc.toml"
+
+    @property
+    def model_file(self) -> Path:
+        return self.path / "model.json"
+
+    @property
+    def state_file(self) -> Path:
+        return self.path / "state.db"
+
+    @property
+    def keys(self) -> Path:
+        return self.path / "keys"
+
+    @property
+    def secret_file(self) -> Path:
+        return self.keys / "epc.secret"
+
+    @property
+    def broker(self) -> Path:
+        """All that a broker needs, and no key but its own."""
+        return self.path / "broker"
+
+    @property
+    def models(self) -> Path:
+        """Each task's ONNX graph, which enrolment copies to a unit."""
+        return self.path / "models"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+
+fleet_argument = click.argument(
+    "fleet", type=click.Path(path_type=Path), callback=lambda _c, _p, path: Fleet.open(path)
+)

@@ -1,0 +1,38 @@
+"""The EPC's settings: the model's defaults, then `epc.toml`, then `--set`."""
+
+import msgspec
+
+from epc_server.folder.dashboard_settings import DashboardSettings
+from fleetlink.config.address import BrokerAddress
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.settings import Positive, Section
+
+
+class Broker(Section, frozen=True):
+    address: str = "mqtts://127.0.0.1:8883"
+    """What the cars dial."""
+    embedded: bool = True
+    """Whether `epc-server start` runs the broker itself."""
+    bind: str = "127.0.0.1"
+    """The address on which the broker listens. `0.0.0.0` is every interface."""
+
+    def __post_init__(self) -> None:
+        BrokerAddress.parse(self.address)
+
+
+class Storage(Section, frozen=True):
+    history_mb: Positive = 512.0
+    """The size of the old versions that are kept for `rollback` and `export`."""
+    log_mb: Positive = 500.0
+    """The size of the event log, beyond which its oldest tenth goes."""
+
+
+class EpcSettings(FleetSettings, frozen=True):
+    broker: Broker = Broker()
+    storage: Storage = Storage()
+    dashboard: DashboardSettings = DashboardSettings()
+
+    def for_cars(self) -> FleetSettings:
+        return FleetSettings(
+            **{field.name: getattr(self, field.name) for field in msgspec.structs.fields(FleetSettings)}
+        )

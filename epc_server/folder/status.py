@@ -1,0 +1,125 @@
+"""A fleet's status, read from its database, whether the EPC runs or not."""
+
+import time
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from msgspec import to_builtins
+
+from epc_server.core import reliability
+from epc_server.core.accuracy import Curves
+from epc_server.core.issuer import THIN_PARTS
+from epc_server.core.reliability import Strikes
+from epc_server.core.roster import LATELY_S, Account
+from epc_server.core.vouching import stored_verdicts
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.history import fleet_replica
+from epc_server.folder.orders import revoked
+from fleetlink.io.files import disk_problem, is_in_use
+from fleetlink.io.store import StateStore
+from fleetlink.protocol.messages import Report
+from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served
+from fleetlink.protocol.serving import EVERY_CAR
+from fleetlink.wire import WIRE_FORMAT, stored_under, unpack
+
+_UNHEARD_SINCE_UPGRADE = "it ran an earlier release when it was last heard, so it needs an upgrade"
+
+
+def fleet_status(fleet: Fleet) -> dict[str, Any]:
+    running = is_in_use(fleet.path)
+    with fleet.store() as store, store.snapshot():
+        replica = fleet_replica(store)
+        curves = unpack(store["curves"], Curves) if "curves" in store else Curves()
+        waiting_for = unpack(store["waiting_for"], list[str]) if "waiting_for" in store else []
+        if disk := disk_problem(fleet.path):  # the EPC cannot store that it cannot store
+            waiting_for.insert(0, f"a disk that can be written: {disk}")
+        barred = revoked(store)
+        strikes = {name: unpack(each, Strikes) for name, each in stored_under(store, reliability.KEY)}
+        doubts = {name: each.doubt.reason for name, each in strikes.items() if name not in barred}
+        vehicles = {
+            name: _vehicle(store, replica, name, name in barred, doubts.get(name, ""))
+            for name, _ in stored_under(store, "card/")
+        }
+        verdicts = stored_verdicts(store)
+        thin = unpack(store[THIN_PARTS], list[str]) if THIN_PARTS in store else []
+    notes = [f"more cars to train the encoder's part {part}: it takes small steps meanwhile" for part in thin]
+    notes += [DISPUTE] * ("disputed" in doubts.values())
+    return {
+        "running": running,
+        "round": replica.version.number,
+        "step": replica.version.step,
+        "trial": replica.version.trial,
+        "encoder_sha256": replica.version.sha256.hex(),
+        "encoder_parameters": replica.layout.parameters,
+        "model": replica.policy.model.name,
+        "paused": not replica.is_learning,
+        "waiting_for": [*(waiting_for if running else ["the EPC to start: `epc-server start`"]), *notes],
+        "accuracy": {task: curve[-1] for task, curve in curves.latest.items()},
+        "scores": _newest_scores(vehicles, replica.version.lineage),
+        "vouched": {task: each.pick and each.pick.round for task, each in verdicts.items()},
+        "released": {
+            "all" if name == EVERY_CAR else f"car {name}": pick and pick.round
+            for name, pick in replica.policy.releases.items()
+        },
+        "converged_round": curves.converged_round,
+        "vehicles": vehicles,
+    }
+
+
+def _newest_scores(vehicles: dict[str, dict[str, Any]], lineage: int) -> dict[str, dict[str, float]]:
+    """By task, the mean of the version that most cars have scored last."""
+    reported: defaultdict[str, defaultdict[int, list[dict[str, float]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for car in vehicles.values():
+        for task, score in car["scores"].items() if not car["revoked"] else ():
+            if car["scored_round"] >= lineage:
+                reported[task][car["scored_round"]].append(score)
+    means = {}
+    for task, rounds in sorted(reported.items()):
+        lately = (number for number in rounds if number >= max(rounds) - 1)
+        number = max(lately, key=lambda number: (len(rounds[number]), number))
+        means[task] = {"round": number, "cars": len(rounds[number])} | {
+            key: fmean(values)
+            for key in ("accuracy", "error")
+            if (values := [score[key] for score in rounds[number] if key in score])
+        }
+    return means
+
+
+def _vehicle(store: StateStore, replica: Replica, name: str, is_revoked: bool, doubt: str) -> dict[str, Any]:
+    account = unpack(store[f"account/{name}"], Account) if f"account/{name}" in store else Account()
+    report = unpack(store[f"report/{name}"], Report) if f"report/{name}" in store else None
+    heard_s_ago = None if report is None else max(0.0, time.time() - store.written_at_s(f"report/{name}"))
+    outdated = report and report.wire_format < WIRE_FORMAT[0] and not (account.problem or is_revoked)
+    problems = {
+        "revoked": is_revoked,
+        account.problem: account.problem,
+        _UNHEARD_SINCE_UPGRADE: outdated,
+        f"its last contribution was refused: {account.refusal}": account.refusal,
+        DOUBTS.get(doubt, ""): doubt in DOUBTS,
+    }
+    position = report.position if report and replica.policy.settings.share_positions else None
+    return {
+        "role": report.role if report else "IN",
+        "head": report and report.head,
+        "round": report and report.round,
+        "encoder_sha256": report and report.sha256.hex(),
+        "updates_counted": account.updates_counted,
+        "updates_trained": max(report.updates_trained if report else 0, account.updates_counted),
+        "last_counted_round": account.last_counted_round,
+        "heard_s_ago": heard_s_ago and round(heard_s_ago, 1),
+        "present": heard_s_ago is not None and heard_s_ago < LATELY_S,
+        "revoked": is_revoked,
+        "problems": [problem for problem, holds in problems.items() if holds],
+        "waiting_for": list(report.waiting_for) if report else [],
+        "served": describe_served(report.served, report.scores, report.scored_round) if report else {},
+        "scores": to_builtins(report.scores) if report else {},
+        "scored_round": report.scored_round if report and report.scores else None,
+        "bytes": report.link_bytes if report else {},
+        "position": dict(zip(("lat", "lon", "speed_mps", "heading_deg"), position, strict=True))
+        if position
+        else None,
+    }

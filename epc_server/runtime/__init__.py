@@ -1,0 +1,1 @@
+"""The running EPC: it drives the core with a real broker, clock and store."""

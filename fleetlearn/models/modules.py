@@ -1,0 +1,77 @@
+"""Builds the torch modules that a model file names, and reads and writes their weights."""
+
+import importlib
+import logging
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from fleetlink.errors import UserError
+from fleetlink.weights.layout import Tensors
+
+
+def users_class(reference: str, built_in: Iterable[str] = ()) -> type[nn.Module]:
+    """Only a torch module: a model travels over the air, and must not be able to call just any function."""
+    module, colon, name = reference.partition(":")
+    if not colon:
+        raise ValueError(f"{reference!r} is not {' or '.join([*built_in, 'package.file:Class'])}")
+    try:
+        found = getattr(importlib.import_module(module), name, None)
+    except ImportError as error:
+        raise ValueError(f"{error}. Install it, or add its folder to PYTHONPATH") from None
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise ValueError(f"{module} has no subclass of torch.nn.Module named {name}")
+    return found
+
+
+@contextmanager
+def as_user_error(where: str) -> Iterator[None]:
+    """The user's own code may raise anything. It becomes one line that names the place in the model file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{where}: {str(error).strip().partition(chr(10))[0] or repr(error)}") from error
+
+
+@contextmanager
+def kept_on_the_unit(task: str) -> Iterator[None]:
+    """For a private car's noiseless work. The EPC could pick a loss that fails on some sample, and watch."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        logging.getLogger("trainer").warning("%s keeps its last model: %s", task, error)
+
+
+@contextmanager
+def seeded(*key: object) -> Iterator[None]:
+    """Torch's random stream depends only on `key` inside, and is left as it was outside."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(zlib.crc32(repr(key).encode()))
+        yield
+
+
+def float_state(module: nn.Module) -> dict[str, Tensor]:
+    """Parameters and running statistics. A tensor with two names comes once, under the first."""
+    first_names: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        if tensor.is_floating_point():
+            first_names.setdefault(id(tensor), (name, tensor))
+    return dict(first_names.values())
+
+
+def read(state: Mapping[str, Tensor]) -> Tensors:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in state.items()}
+
+
+@torch.no_grad()
+def write(state: Mapping[str, Tensor], values: Tensors) -> None:
+    for name, tensor in state.items():
+        value = values[name]
+        tensor.copy_(torch.from_numpy(value if value.flags.writeable else value.copy()))

@@ -1,0 +1,1 @@
+"""Differentially private training. Only this folder imports Opacus."""

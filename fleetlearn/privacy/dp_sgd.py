@@ -1,0 +1,128 @@
+"""DP-SGD (Abadi et al., 2016) on the encoder, through Opacus."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from opacus.optimizers import DPOptimizer
+from scipy.special import ndtri
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+
+from fleetlearn.models.network import Network, TaskState
+from fleetlearn.models.task_model import TaskModel
+from fleetlearn.privacy.accounting import COUNT_NOISE, noise_for
+from fleetlearn.samples import Samples
+from fleetlearn.training.train import optimisers_for
+from fleetlink.protocol.jobs import Entropy, TrainJob
+
+_VALUES_AT_ONCE = 2_500_000  # of per-sample gradients: 10 MB, or 16 samples with the built-in encoder
+
+
+class _Optimizer(DPOptimizer):  # type: ignore[misc]
+    """Opacus draws from torch's generator, whose seed has 32 bits. Whoever tried them all could undo it."""
+
+    entropy: Entropy
+
+    def add_noise(self) -> None:
+        """Also divides by the batch size that was set, since the real one is private."""
+        for weight in self.params:
+            noise = self.noise_multiplier * self.max_grad_norm * _normal(self.entropy, weight.numel())
+            total = torch.from_numpy(noise).reshape(weight.shape).to(weight.device) + weight.summed_grad
+            weight.grad = (total / self.expected_batch_size).to(weight.dtype)
+
+
+class _Loss(nn.Module):
+    """Gives `functional_call`, which only calls `forward`, a way to the loss."""
+
+    def __init__(self, task: TaskModel) -> None:
+        super().__init__()
+        self.task = task
+
+    def forward(self, inputs: Tensor, label: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self.task.decode(self.task.encoder(inputs[None])), label[None])
+
+
+def run_private_steps(
+    network: Network,
+    samples: Mapping[str, Samples],
+    job: TrainJob,
+    entropy: Entropy,
+    keep_going: Callable[[], bool],
+) -> None:
+    """All the tasks' samples form one data set, and each step adds noise to their sum once."""
+    assert job.privacy is not None
+    privacy, noise = job.privacy, noise_for(job.privacy)
+    count = sum(map(len, samples.values())) + COUNT_NOISE * noise * _normal(entropy, 1).item()
+    rate = min(privacy.sample_rate, privacy.batch_size / max(count, 1))
+    # A noisy gradient is always long, so the usual limit on its length would only shorten every step.
+    training = replace(job.training, max_gradient_norm=0, learning_rate=privacy.learning_rate / noise)
+    steppers = optimisers_for(network, list(samples), training, job.step).values()
+    parts = {network.model.tasks[name].part for name in samples}
+    weights = [
+        each for part in sorted(parts) for each in network.parts[part].parameters() if each.requires_grad
+    ]
+    if not weights:
+        return
+    optimizer = _Optimizer(
+        torch.optim.SGD(weights, lr=0),  # Opacus only takes the weights from it
+        noise_multiplier=noise,
+        max_grad_norm=privacy.clip,
+        expected_batch_size=privacy.batch_size,
+    )
+    optimizer.entropy = entropy
+    at_once = max(1, _VALUES_AT_ONCE // sum(weight.numel() for weight in weights))
+    for step in range(privacy.steps):
+        if step and not keep_going():
+            break
+        for weight in weights:
+            weight.summed_grad = torch.zeros_like(weight)  # type: ignore[attr-defined]
+        for name, data in samples.items():
+            network.load_task(name, TaskState())  # without the car's class counts
+            task = network.start_training(name)
+            for indices in _poisson(len(data), rate, entropy, at_once):
+                x, y = network.tensor(data.take(indices)), network.tensor(data.y[indices])
+                _set_sample_gradients(task, x, y, weights)
+                optimizer.clip_and_accumulate()
+        optimizer.add_noise()
+        for stepper in steppers:
+            stepper.step()
+    optimizer.zero_grad(set_to_none=True)
+
+
+def _set_sample_gradients(task: TaskModel, x: Tensor, y: Tensor, weights: list[nn.Parameter]) -> None:
+    """Under `vmap` the encoder meets each sample by itself, so no layer can mix one into another's."""
+    loss = _Loss(task)
+    own = {name: weight for name, weight in loss.named_parameters() if weight.requires_grad}
+
+    def of_one(values: dict[str, Tensor], inputs: Tensor, label: Tensor) -> Tensor:
+        result: Tensor = functional_call(loss, values, (inputs, label))
+        return result
+
+    values = {name: weight.detach() for name, weight in own.items()}
+    gradients = vmap(grad(of_one), (None, 0, 0), randomness="different")(values, task.training_input(x), y)
+    found = {id(own[name]): gradient for name, gradient in gradients.items()}
+    for weight in weights:
+        gradient = found[id(weight)] if id(weight) in found else weight.new_zeros(len(x), *weight.shape)
+        if not gradient.sum().isfinite():  # one broken sample must not show by failing the round
+            gradient = gradient.nan_to_num(0, 0, 0)
+        weight.grad_sample = gradient  # type: ignore[attr-defined]
+
+
+def _poisson(count: int, rate: float, entropy: Entropy, at_once: int) -> Iterator[NDArray[np.int64]]:
+    """The guarantee rests on nobody knowing which samples were drawn."""
+    drawn = np.flatnonzero(_uniform(entropy, count) < rate)
+    return (drawn[start : start + at_once] for start in range(0, len(drawn), at_once))
+
+
+def _uniform(entropy: Entropy, count: int) -> NDArray[np.float64]:
+    """Strictly between 0 and 1."""
+    bits = np.frombuffer(entropy(8 * count), "<u8") >> np.uint64(12)
+    return np.asarray((bits + 0.5) / 2**52, np.float64)
+
+
+def _normal(entropy: Entropy, count: int) -> NDArray[np.float64]:
+    """In double precision, so that the gaps between floats are lost when the sum is rounded."""
+    return np.asarray(ndtri(_uniform(entropy, count)))

@@ -1,0 +1,164 @@
+"""Algorithm 1 of the paper: one round of local multi-task training. No files and no clock."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fleetlearn.models.modules import as_user_error, seeded
+from fleetlearn.models.network import Network, TaskState, network_for
+from fleetlearn.samples import Samples, shuffled_batches
+from fleetlearn.training.sgd import Sgd
+from fleetlink.config.training import Training
+from fleetlink.errors import UserError
+from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.protocol.weighing import class_evidence
+from fleetlink.weights.layout import Parts
+
+# Far beyond any healthy weight, and small enough that products of a few stay finite in float32.
+_LARGEST_WEIGHT = 1e6
+OTHER_ENCODER = "the encoder installed on this unit is not the fleet's"
+DIVERGED = "training diverged. Lower training.learning_rate, or look for extreme values in the samples"
+
+
+@dataclass(frozen=True)
+class LocalState:
+    """All that a car keeps between rounds. It never leaves the car."""
+
+    trial: int = 0
+    tasks: dict[str, TaskState] = field(default_factory=dict)
+
+    def of(self, task: str) -> TaskState:
+        return self.tasks.get(task, TaskState())
+
+
+def train_round(
+    job: TrainJob,
+    local: LocalState,
+    samples: Mapping[str, Samples],
+    seed: int,
+    *,
+    device: str = "cpu",
+    keep_going: Callable[[], bool] = lambda: True,
+) -> tuple[TrainResult, LocalState]:
+    """The same arguments give the same bits, on one kind of CPU with one number of threads.
+
+    `keep_going` is asked between steps.
+    """
+    assert job.privacy is None, "a private job goes to private_round"
+    network = network_for(job.model, device)
+    if network.layout.travelling != job.layout.travelling:
+        return TrainResult(problem=OTHER_ENCODER), local
+    samples = {name: samples[name] for name in sorted(job.model.tasks) if len(samples.get(name, ()))}
+    states = dict(local.tasks) if local.trial == job.trial else {}
+    for name, data in samples.items():
+        classes = job.model.tasks[name].classes
+        counts = np.bincount(data.y, minlength=len(classes)) if classes else TaskState().counts
+        states[name] = replace(states.get(name, TaskState()), counts=counts)
+
+    parts: Parts = {}
+    if job.trains and samples:
+        network.load_encoder(job.encoder)
+        for name in samples:
+            network.load_task(name, states[name])
+        optimisers = optimisers_for(network, list(samples), job.training, job.step)
+        finite = run_steps(network, samples, job.training, optimisers.values(), seed, keep_going)
+        parts = network.encoder(network.trained_by(list(samples)))
+        states |= {name: network.task_state(name, states[name].counts) for name in samples}
+        if not (finite and is_healthy(network, parts, [states[name] for name in samples])):
+            return TrainResult(problem=DIVERGED), local
+
+    return TrainResult(parts, evidence=_evidence(network, samples, states)), LocalState(job.trial, states)
+
+
+def _evidence(
+    network: Network, samples: Mapping[str, Samples], states: dict[str, TaskState]
+) -> dict[str, int]:
+    evidence: Counter[str] = Counter()
+    for name, data in samples.items():
+        count = class_evidence(states[name].counts) if network.model.tasks[name].classes else len(data)
+        evidence.update(dict.fromkeys(network.trained_by([name]), count))
+    return dict(evidence)
+
+
+def fit_decoder(
+    network: Network,
+    name: str,
+    state: TaskState,
+    samples: Samples,
+    training: Training,
+    step: int,
+    seed: int,
+    keep_going: Callable[[], bool],
+) -> TaskState:
+    """Trains only the task's own weights, to go with the encoder that `network` holds."""
+    network.load_task(name, state)
+    own = optimisers_for(network, [name], training, step)[f"local.{name}"]
+    finite = run_steps(network, {name: samples}, training, [own], seed, keep_going)
+    state = network.task_state(name, state.counts)
+    if not (finite and is_healthy(network, {}, [state])):
+        raise UserError(DIVERGED)
+    return state
+
+
+def optimisers_for(network: Network, tasks: list[str], training: Training, step: int) -> dict[str, Sgd]:
+    """`encoder.PART` for each part that the tasks use, and `local.TASK` for each task's own weights."""
+    rate = training.rate_at(step)
+    optimisers = {
+        f"local.{task}": Sgd([*network.tasks[task].local.values()], training, rate) for task in tasks
+    }
+    for part in sorted({network.model.tasks[task].part for task in tasks}):
+        weights = list(network.parts[part].parameters())
+        optimisers[f"encoder.{part}"] = optimiser = Sgd(weights, training, rate)
+        if training.prox_mu:
+            optimiser.pull_towards(weights, training.prox_mu)
+    return optimisers
+
+
+def run_steps(
+    network: Network,
+    samples: Mapping[str, Samples],
+    training: Training,
+    optimisers: Iterable[Sgd],
+    seed: int,
+    keep_going: Callable[[], bool] = lambda: True,
+) -> bool:
+    """Lines 3 to 13, on the weights that `network` holds. False if a loss was not finite."""
+    random = np.random.default_rng(seed)
+    batches = {
+        name: shuffled_batches(len(data), training.batch_size, random) for name, data in samples.items()
+    }
+    tasks = {name: network.start_training(name) for name in samples}
+    with seeded(seed):
+        for step in range(training.steps):
+            if step and not keep_going():
+                break
+            for name, data in samples.items():
+                indices = next(batches[name])
+                x, y = network.tensor(data.take(indices)), network.tensor(data.y[indices])
+                loss = tasks[name].loss(x, y)
+                if not math.isfinite(loss.item()):
+                    return False
+                if loss.requires_grad:
+                    # Gradients add up to that of the summed loss, with one task's activations in memory.
+                    loss.backward()  # type: ignore[no-untyped-call]
+            for optimiser in optimisers:
+                optimiser.step()
+    return True
+
+
+def try_training(network: Network, name: str) -> None:
+    """Finds a loss that does not fit its decoder before any car does. It spoils the weights held."""
+    task = network.start_training(name)
+    targets = np.zeros(2, np.int64) if task.spec.classes else np.zeros((2, task.spec.outputs), np.float32)
+    with as_user_error(f"model {network.model.name}, tasks.{name} cannot be trained"), seeded(name):
+        task.loss(task.example(), network.tensor(targets))
+
+
+def is_healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:
+    weights = [values for name, values in parts.items() if network.layout.parts[name].kind == "weights"]
+    arrays = [*parts.values(), *(values for state in states for values in state.weights.values())]
+    bounded = all(np.abs(values).max() < _LARGEST_WEIGHT for values in weights)
+    return bounded and all(np.isfinite(values).all() for values in arrays)

@@ -1,0 +1,1 @@
+"""What people write: settings and model files, as typed data."""

@@ -1,0 +1,120 @@
+"""A model as data: its encoder and tasks. No torch here, so the daemon can read it."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import field
+
+from fleetlink.config.settings import Count, Section
+
+SPEED_WINDOW_S = 20
+SPEED_HORIZON_S = 5
+
+# Names become file names, topics and setting keys, also where letter case makes no difference.
+_SAFE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+
+
+class PartSpec(Section, frozen=True):
+    """One part of the shared encoder."""
+
+    module: str = "conv"
+    """`conv`, `mlp`, `motion`, or your own torch module as `package.file:Class`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments for the module."""
+    shape: tuple[Count, ...] = (32, 32, 3)
+    """What the module takes: H×W×channels for images, which it gets as channels×H×W."""
+    weights: str | None = None
+    """A .safetensors or .pt file of pretrained weights. Only the EPC reads it."""
+    frozen: tuple[str, ...] = ()
+    """Layers that are neither trained nor sent, by their names in the module."""
+
+
+class TaskSpec(Section, frozen=True):
+    kind: Literal["classification", "regression", "custom"] = "classification"
+    input: Literal["image", "signal"] = "image"
+    """Images are uint8, H×W or H×W×3. Signals are float32."""
+    shape: tuple[Count, ...] = (32, 32, 3)
+    """One sample's shape."""
+    classes: tuple[str, ...] = ()
+    """Class names; a label is an index into them."""
+    outputs: Count = 1
+    """Values per sample, for a task without classes."""
+    source: Literal["user", "gnss_speed"] = "user"
+    """`gnss_speed`: the agent makes the samples, from the last 20 s of speed and the speed 5 s later."""
+    part: str = "camera"
+    """The part of the encoder that this task uses and trains."""
+    stem: str | None = None
+    """A local module before the encoder: `pixels`, `small-cnn` or `package.file:Class`."""
+    decoder: str | None = None
+    """`anchors` (the default with classes), `linear` (the default without) or `package.file:Class`."""
+    decoder_options: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments for your own decoder."""
+    loss: str | None = None
+    """A torch module, as `package.file:Class`, that compares a batch's outputs with its targets."""
+    reconstruct: bool = False
+    """Adds a local decoder that rebuilds the encoder's input, with a mean-squared error."""
+    augment: bool = True
+    """Trains on images that are slightly turned, zoomed and shifted. Only for tasks with classes."""
+    input_range: tuple[float, float] | None = None
+    """A signal's usual lowest and highest value. The encoder sees them as −1 and 1."""
+    output_range: tuple[float, float] | None = None
+    """The same for the targets of a task without classes."""
+    known_classes: tuple[str, ...] = ()
+    """Every class that the task has had, in the order of its decoder's outputs. `update-model` keeps it."""
+
+    def __post_init__(self) -> None:
+        if self.kind == "classification" and len(self.classes) < 2:
+            raise ValueError('a classification needs two classes or more, such as classes = ["dry", "wet"]')
+        if self.kind != "classification" and self.classes:
+            raise ValueError(f"a {self.kind} task has outputs, not classes")
+        folded = {name.strip().casefold() for name in self.classes}
+        if len(folded) < len(self.classes) or "" in folded:
+            raise ValueError("each class needs a name of its own")
+        if self.known_classes and not set(self.classes) <= set(self.known_classes):
+            raise ValueError("known_classes lacks some of the classes. Leave it out: update-model keeps it")
+        if self.kind == "custom" and not (self.decoder and self.loss):
+            raise ValueError("a custom task needs a decoder and a loss")
+        if self.decoder == "anchors" and not self.classes:
+            raise ValueError("the anchors decoder needs classes")
+        if not self.shape:
+            raise ValueError("shape is empty")
+        if self.input == "image" and (len(self.shape) < 2 or self.shape[2:] not in ((), (3,))):
+            raise ValueError('an image\'s shape is [H, W] or [H, W, 3]. For other data set input = "signal"')
+        if any(span and span[0] >= span[1] for span in (self.input_range, self.output_range)):
+            raise ValueError("a range is [lowest, highest]")
+        if (self.input_range and self.input == "image") or (self.output_range and self.classes):
+            raise ValueError("input_range is for signals, and output_range for tasks without classes")
+        forecast = ("regression", "signal", (SPEED_WINDOW_S,), 1)
+        if self.source == "gnss_speed" and (self.kind, self.input, self.shape, self.outputs) != forecast:
+            raise ValueError(
+                f"gnss_speed makes a regression with one output, on a signal of [{SPEED_WINDOW_S}]"
+            )
+
+    @property
+    def decoder_classes(self) -> tuple[str, ...]:
+        return self.known_classes or self.classes
+
+    @property
+    def trains_only_the_encoder(self) -> bool:
+        """Nothing between its samples and its loss is the car's own, except the class counts."""
+        anchors = bool(self.classes) and self.decoder in (None, "anchors")
+        return anchors and not (self.stem or self.loss or self.reconstruct)
+
+
+class ModelSpec(Section, frozen=True):
+    name: str
+    tasks: dict[str, TaskSpec]
+    encoder: dict[str, PartSpec] = field(default_factory=dict)
+    """The shared encoder's parts, by name."""
+    seed: int = 0
+    policy: dict[str, Any] = field(default_factory=dict)
+    """This model's defaults for the fleet's settings, such as `training.learning_rate`."""
+
+    def __post_init__(self) -> None:
+        if not self.tasks:
+            raise ValueError("a model needs a task, such as [tasks.signs]")
+        for name in (*self.tasks, *self.encoder):
+            if not _SAFE_NAME.fullmatch(name):
+                raise ValueError(
+                    f"the name {name!r} must start with a letter and have at most 40 of a-z, 0-9, _ and -"
+                )

@@ -1,0 +1,31 @@
+"""The `[training]` table of a fleet."""
+
+from fleetlink.config.settings import Count, NotNegative, Positive, Section, Share
+
+
+class Training(Section, frozen=True):
+    steps: Count = 20
+    """Mini-batches per task in one round."""
+    batch_size: Count = 32
+    """Samples in a mini-batch."""
+    learning_rate: Positive = 0.02
+    """The rate of local SGD in the first round."""
+    momentum: Share = 0.9
+    """The momentum of local SGD. It starts from rest in each round."""
+    decay: Share = 0.8
+    """The rate is multiplied by this every `decay_rounds`."""
+    decay_rounds: Count = 10
+    """Rounds between two decays."""
+    decay_floor: Share = 0.1
+    """The share of the first rate below which it never falls, so that a fleet keeps learning."""
+    weight_decay: NotNegative = 0.001
+    """Draws weights towards zero."""
+    max_gradient_norm: NotNegative = 5.0
+    """Longer gradients are shortened to this. 0 turns it off."""
+    budget_s: Positive = 30.0
+    """A unit takes no more steps after this long, so a slow one still makes the round."""
+    prox_mu: NotNegative = 0.0
+    """FedProx: how strongly local training is drawn towards the fleet's encoder. 0 turns it off."""
+
+    def rate_at(self, step: int) -> float:
+        return self.learning_rate * max(self.decay_floor, self.decay ** (step // self.decay_rounds))

@@ -1,0 +1,1 @@
+"""What cars and the EPC say to each other, and the parts that both their cores are built from."""

@@ -1,0 +1,1 @@
+"""Keys, signatures and enrolment, and what must be kept out of texts."""

@@ -1,0 +1,55 @@
+"""Clipping, and sums in which the order changes no bit."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from fleetlink.weights.codec import norm
+from fleetlink.weights.layout import Parts, Vector
+
+_ONE = 2.0**28  # finer than float32 near 0.1, yet half a million of the largest values fit in int64
+_BLOCK = 8192  # values; their temporary copies stay in the processor's cache
+
+
+def norms_of(parts: Parts) -> dict[str, float]:
+    return {name: norm(values) for name, values in parts.items()}
+
+
+def clipped(parts: Parts, limits: Mapping[str, float], norms: Mapping[str, float] | None = None) -> Parts:
+    """Each part is cut to its limit, if it has one. Pass its `norms` if they are known."""
+    norms = norms_of(parts) if norms is None else norms
+    long = (name for name in parts if norms[name] > limits.get(name, math.inf))
+    return parts | {name: parts[name] * np.float32(limits[name] / norms[name]) for name in long}
+
+
+class FixedPointSum:
+    """Integers, so the order in which cars arrive changes no bit."""
+
+    def __init__(self, size: int) -> None:
+        self._total = np.zeros(size, np.int64)
+
+    def add(self, values: Vector, weight: float = 1.0) -> None:
+        for start in range(0, values.size, _BLOCK):
+            scaled = values[start : start + _BLOCK].astype(np.float64)
+            scaled *= weight * _ONE
+            self._total[start : start + _BLOCK] += np.rint(scaled, out=scaled).astype(np.int64)
+
+    def merge(self, other: "FixedPointSum") -> None:
+        self._total += other._total
+
+    def divided_by(self, divisor: float) -> Vector:
+        return (self._total / (divisor * _ONE)).astype(np.float32)
+
+
+def weighted_means(terms: Iterable[tuple[str, Vector, float]]) -> Parts:
+    """By part. A term is a part's name, its values and their weight."""
+    sums: dict[str, FixedPointSum] = {}
+    weights: defaultdict[str, float] = defaultdict(float)
+    for name, values, weight in terms:
+        if name not in sums:
+            sums[name] = FixedPointSum(values.size)
+        sums[name].add(values, weight)
+        weights[name] += weight
+    return {name: sums[name].divided_by(weights[name]) for name in sorted(sums)}
