@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 from fleetlink.io.children import ending_with_us
-from tests import needs
 from tests.deploy.bundle import run
+from tests.support import needs
 
 PYTHON = "/opt/board/bin/python"
 _OWN_PYTHON = "/opt/python"  # this environment's may lie in a home folder, which a service cannot read

@@ -18,8 +18,8 @@ from epc_server.folder.fleet import Fleet
 from fleetlink.config.address import BrokerAddress
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL
-from tests import needs
 from tests.deploy.bundle import DEPLOY, SOURCE, model_wheel, run, small_bundle
+from tests.support import needs
 
 CAR_UID = 54321
 

@@ -19,7 +19,7 @@ from fleetlink.config.settings import merge
 from fleetlink.io.files import read_toml
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits
-from tests.agent.position.receiver import rmc
+from tests.agent.sensors.position.receiver import rmc
 from tests.deploy.bundle import model_wheel, small_bundle
 from tests.deploy.container import PYTHON, booted
 

@@ -13,7 +13,7 @@ from hw_tests.benchmarks import city, connections, footprint
 from hw_tests.benchmarks.targets import Target, as_text, judged
 from hw_tests.benchmarks.usage import CpuMeter
 from hw_tests.cli import main
-from tests import needs
+from tests.support import needs
 
 
 def bench(*arguments):

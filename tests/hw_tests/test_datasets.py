@@ -14,7 +14,7 @@ from hw_tests.datasets import (
     subset,
     with_validation,
 )
-from tests import needs
+from tests.support import needs
 
 ROWS = np.arange(6000)
 TRACKS = Batch(ROWS, ROWS // 600, ROWS // 10)

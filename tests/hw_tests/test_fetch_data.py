@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from hw_tests.cli import main
 from hw_tests.datasets import fetching, load_folder
-from tests import needs
+from tests.support import needs
 
 
 def zipped(files):

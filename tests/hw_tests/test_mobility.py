@@ -10,7 +10,7 @@ from hw_tests.mobility import roads
 from hw_tests.mobility.poses import Map
 from hw_tests.mobility.sources import drive_for
 from hw_tests.mobility.traffic import Traffic
-from tests import needs
+from tests.support import needs
 
 
 def traffic(source, cars, seed=1):

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from agent.samples import Batch
 from hw_tests.benchmarks.speed_forecast import command, compare, read_trips, split_by_time
-from tests import needs
+from tests.support import needs
 
 
 def test_the_fleet_beats_holding_the_speed_and_training_alone_on_later_trips():

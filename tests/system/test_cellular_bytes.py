@@ -20,7 +20,7 @@ from fleetlink.io.tls import tls_context
 from fleetlink.protocol.events import Delivered
 from fleetlink.transport import topics
 from hw_tests.benchmarks.tap import Tap
-from tests import needs
+from tests.support import needs
 
 
 def test_a_unit_keeps_its_budget_says_so_and_remembers_it_after_a_power_cut(tmp_path):

@@ -12,7 +12,7 @@ from fleetlink.config.address import BrokerAddress
 from fleetlink.io.extras import EXTRA_OF_MODULE
 from hw_tests.chaos.kills import MODEL
 from hw_tests.local_fleet import free_port
-from tests import installs
+from tests.support import installs
 
 INSTALLS = ("", "server", "demo")
 # A command, the extra that it names, and the largest install that is too small for it.

@@ -9,7 +9,7 @@ from fleetlearn.training.train import LocalState, train_round
 from fleetlink.io.models import load_model
 from fleetlink.transport.frames import Frames
 from fleetlink.wire import pack
-from tests.road import Road
+from tests.support.road import Road
 
 WINDOW_BYTES = 16
 

@@ -12,7 +12,7 @@ from epc_server.cli import main as epc_server
 from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import EPC, LocalFleet
-from tests import needs
+from tests.support import needs
 
 QUICK = {
     "rounds.min_interval_s": 1,

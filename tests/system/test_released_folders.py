@@ -27,7 +27,7 @@ from epc_server.cli import main as epc_server
 from fleetlink.io.children import ending_with_us
 from hw_tests.datasets import load_digits
 from hw_tests.local_fleet import free_port
-from tests import needs
+from tests.support import needs
 
 RELEASE = "fd7070d"
 TODAY = Path(__file__).parents[2]

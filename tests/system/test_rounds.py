@@ -8,7 +8,7 @@ from fleetlink.protocol.jobs import TrainResult
 from fleetlink.protocol.serving import Score
 from fleetlink.transport.pacing import air_time_s
 from fleetlink.weights.layout import Layout, Part
-from tests.road import Road, policy, random_step
+from tests.support.road import Road, policy, random_step
 
 EXACT = {"codec": "float32", "aggregation.optimizer": "fedavg", "aggregation.clip_ratio": 0}
 SMALL = Layout({"camera": Part("weights", {"camera.weight": (30, 30)})})

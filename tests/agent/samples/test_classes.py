@@ -27,8 +27,8 @@ from fleetlink.config.classes import plain_name
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.training import Training
 from fleetlink.protocol.jobs import TrainJob
-from tests import needs
 from tests.agent.samples.tasks import GRIP, MODEL, ROAD, SIGNS, change_task, signs
+from tests.support import needs
 
 ALL = ("train", "holdout", "test")
 NAMES = ["dry", "wet road", "ice", "None", "7"]

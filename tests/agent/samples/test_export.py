@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from agent.cli import main
 from agent.samples.batch import Batch
 from agent.samples.store.sample_store import SampleStore
-from tests import browser
 from tests.agent.samples.tasks import GRIP, SIGNS, change_task, signs
+from tests.support import browser
 
 
 @pytest.fixture

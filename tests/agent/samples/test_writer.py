@@ -15,8 +15,8 @@ from agent.samples.store.form import Form
 from agent.samples.store.inbox import InboxFile, empty_inbox, inbox_bytes
 from agent.samples.store.sample_store import SampleStore
 from agent.samples.writer import SampleWriter
-from tests import needs
 from tests.agent.samples.tasks import SIGNS, SPEED, as_set, change_task, signs, stored
+from tests.support import needs
 
 
 def until(condition):

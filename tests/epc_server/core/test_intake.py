@@ -6,7 +6,7 @@ import pytest
 from epc_server.core.intake import check_contribution
 from epc_server.core.rounds import Round
 from fleetlink.config.fleet import Aggregation
-from tests.faults import cars
+from tests.support import cars
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import EventLog
 from fleetlink.protocol.events import Conditions
-from tests import browser
-from tests.recorded_road import RecordedRoad
+from tests.support import browser
+from tests.support.recorded_road import RecordedRoad
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -7,8 +7,8 @@ import pytest
 from epc_server.report import analyse, write_report
 from fleetlink.protocol.jobs import TrainResult
 from fleetlink.protocol.serving import Score
-from tests import browser
-from tests.road import Road, random_step
+from tests.support import browser
+from tests.support.road import Road, random_step
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 

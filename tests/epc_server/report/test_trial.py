@@ -15,7 +15,7 @@ from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
 from fleetlink.protocol.geo import distance_m
 from hw_tests.mobility.sources import drive_for
-from tests.recorded_road import EPOCH_S, RecordedRoad
+from tests.support.recorded_road import EPOCH_S, RecordedRoad
 
 
 def command(program, *arguments, fails=False):

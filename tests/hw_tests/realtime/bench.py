@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests import needs
+from tests.support import needs
 
 PATIENCE_S = 300  # only a failure takes this long
 BENCH_IP, BOARD_IP = "192.0.2.1", "192.0.2.2"

@@ -13,7 +13,6 @@ from hw_tests import results
 from hw_tests.realtime import runner
 from hw_tests.scenario import load_scenario
 from hw_tests.virtual.plan import make_plan
-from tests import needs
 from tests.hw_tests.realtime.bench import (
     BENCH_IP,
     PATIENCE_S,
@@ -23,6 +22,7 @@ from tests.hw_tests.realtime.bench import (
     without_privileges,
     write_scenario,
 )
+from tests.support import needs
 
 MEMBER_THEN_HEAD = """
 vehicles = 4

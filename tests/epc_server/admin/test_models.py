@@ -1,0 +1,113 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from agent.serving.inference import ServedModel
+from epc_server.admin.models import build_model, export_encoder
+from fleetlearn.models.modules import float_state
+from fleetlearn.models.network import Network, initial_encoder
+from fleetlearn.onnx.served_file import fill
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import UserError
+from fleetlink.io.models import load_model
+from tests.support import toy
+
+MODELS = [
+    load_model("vision", 1),
+    load_model("paper", 1),
+    toy.with_camera(toy.WithStatistics, frozen=("early",)),
+]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
+def test_a_served_graph_matches_torch_before_and_after_all_weights_change(model, tmp_path):
+    build_model(model, tmp_path)
+    torch.manual_seed(0)
+    for name in model.tasks:
+        network, path = Network(model), tmp_path / f"{name}.onnx"
+        task = network.tasks[name].eval()
+        x = task.example(5)
+        for round in range(2):
+            served = ServedModel(path)
+            assert (served.round, served.classes) == (round, model.tasks[name].classes)
+            np.testing.assert_allclose(served.predict(x.numpy()), task(x).detach(), rtol=1e-4, atol=1e-4)
+            for tensor in float_state(task).values():
+                tensor.detach().add_(0.05 * torch.randn(tensor.shape))
+            path.write_bytes(fill(onnx.load(path), network, name, {"round": round + 1}))
+
+
+def test_the_seed_decides_the_first_encoder():
+    first, again, other = (initial_encoder(load_model("paper", seed)) for seed in (1, 1, 2))
+    assert first[0].sha256(first[1]) == again[0].sha256(again[1]) != other[0].sha256(other[1])
+
+
+def test_export_holds_the_given_encoder(tmp_path):
+    layout, parts = initial_encoder(toy.MODEL)
+    parts = {name: 2 * values for name, values in parts.items()}
+    export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.safetensors")
+    stored = safetensors.numpy.load_file(tmp_path / "e.safetensors")
+    assert layout.sha256(layout.flatten(stored)) == layout.sha256(parts)
+
+    export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.onnx")
+    inputs = {"camera": torch.rand(3, 1, 8, 8), "sensors": torch.rand(1, 4)}
+    session = onnxruntime.InferenceSession(tmp_path / "e.onnx", providers=["CPUExecutionProvider"])
+    network = Network(toy.MODEL)
+    network.load_encoder(parts)
+    for part, x in inputs.items():
+        [features] = session.run([f"{part}_features"], {name: x.numpy() for name, x in inputs.items()})
+        np.testing.assert_allclose(features, network.parts[part](x).detach(), atol=1e-4)
+
+    with pytest.raises(UserError, match="must end in"):
+        export_encoder(toy.MODEL, layout, parts, tmp_path, tmp_path / "e.pt")
+
+
+def test_the_server_loads_torch_only_when_it_must():
+    code = "import sys, epc_server.admin.models; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "save"), [("w.pt", torch.save), ("w.safetensors", safetensors.torch.save_file)]
+)
+def test_pretrained_weights_start_the_encoder(file, save, tmp_path):
+    state = toy.WithStatistics().state_dict() | {"classifier.weight": torch.ones(2)}
+    model = toy.with_camera(toy.WithStatistics, weights=str(tmp_path / file))
+    save(state, tmp_path / file)
+    layout, parts = initial_encoder(model)
+    assert np.array_equal(layout.tensors(parts)["camera.late.0.weight"], state["late.0.weight"])
+
+    save({"other": torch.ones(2)}, tmp_path / file)
+    with pytest.raises(UserError, match=r"has no tensor early\.0\.weight"):
+        initial_encoder(model)
+    (tmp_path / file).write_text("not weights")
+    with pytest.raises(UserError, match=r"encoder\.camera\.weights"):
+        initial_encoder(model)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"decoder": "os:getcwd"}, "no subclass of torch.nn.Module"),
+        ({"decoder": "not_installed:Decoder"}, "Install it"),
+        ({"decoder": "linar"}, "is not anchors or linear"),
+        ({"decoder": f"{toy.__name__}:MeanAndSpread"}, r"gives \[4\] values a sample, not \[2\]"),
+        ({"loss": "torch.nn:BCELoss"}, "cannot be trained"),
+        ({"input": "signal", "shape": (5,)}, r"encoder.camera takes \[8, 8, 1\]"),
+    ],
+)
+def test_a_task_that_cannot_work_is_named_and_nothing_is_written(fields, cause, tmp_path):
+    with pytest.raises(UserError, match=f"tasks.odd.*{cause}"):
+        build_model(toy.with_task("odd", TaskSpec(classes=("a", "b"), **fields)), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_misspelt_frozen_layer_is_named():
+    with pytest.raises(UserError, match=r"no layer 'erly' to freeze\. The module has: early, late"):
+        initial_encoder(toy.with_camera(toy.WithStatistics, frozen=("erly",)))
