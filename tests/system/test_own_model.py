@@ -57,6 +57,14 @@ def test_a_pretrained_resnet_18_goes_round_a_fleet(frozen, tmp_path, monkeypatch
             assert predictor.predict(x).sum(1) == pytest.approx(1, abs=1e-5)
         assert fleet.agreed_round() == 1
 
+    files = list(unit.models.glob("frozen-*"))
+    assert len(files) == bool(frozen)
+    if frozen:
+        stem = pretrained["stem.0.weight"].numpy().tobytes()[:64]
+        assert stem in files[0].read_bytes()
+        for folder in (unit.path, fleet.fleet.path):
+            assert not any(stem in file.read_bytes() for file in folder.glob("state.db*"))
+
     served = _weights(unit.models / "road.onnx")
     assert sum(values.size for values in served.values()) > 11_000_000
     for name, first in pretrained.items():

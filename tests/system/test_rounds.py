@@ -208,7 +208,7 @@ def test_a_rollback_reaches_every_car_under_a_higher_number():
 
 
 def test_a_rounds_acknowledgements_are_spread_out_and_all_arrive(monkeypatch):
-    monkeypatch.setattr("epc_server.core.epc.ACKNOWLEDGE_AT_ONCE", 2)
+    monkeypatch.setattr("epc_server.core.replies.ACKNOWLEDGE_AT_ONCE", 2)
     road = Road({"topology": "flat", "rounds.stop_at": 1}, SMALL)
     for name in "abcde":
         road.add(name)

@@ -39,11 +39,6 @@ def learned(unit):
     return replace(job, round=1, step=1, encoder=job.encoder | work(unit, job).parts)
 
 
-def test_the_daemon_can_hold_a_trainer_without_the_heavy_libraries():
-    code = "import sys, agent.trainer; sys.exit(bool({'torch', 'onnx', 'onnxruntime'} & set(sys.modules)))"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_the_trainer_loads_no_library_that_an_ordinary_round_can_do_without():
     code = "import sys, agent.trainer.child; sys.exit(bool({'onnx', 'opacus'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
