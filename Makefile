@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses 2 --dist loadfile
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install install-lowest demo test test-lowest lint
+.PHONY: install install-lowest demo test test-long test-lowest lint
 
 install: .venv/installed
 
@@ -22,11 +23,14 @@ demo: install
 	$(BIN)/vehicle-hil demo $(if $(DATA),--data "$(DATA)")
 
 test: install
-	DATA="$(DATA)" $(BIN)/pytest
+	DATA="$(DATA)" $(BIN)/pytest $(PARALLEL) -m "not long"
+
+test-long: install
+	DATA="$(DATA)" $(BIN)/pytest $(PARALLEL) -m long
 
 # What runs on a unit or the EPC, with real rounds, on Python 3.10 and the lowest versions that are declared.
 test-lowest: install-lowest
-	DATA="$(DATA)" .venv-lowest/bin/pytest $(addprefix tests/,fleetlink fleetlearn agent epc_server system)
+	DATA="$(DATA)" .venv-lowest/bin/pytest $(PARALLEL) $(addprefix tests/,fleetlink fleetlearn agent epc_server system)
 
 lint: install
 	$(BIN)/ruff check

@@ -91,8 +91,7 @@ class RecordedRoad(Road):
         recorder._epoch_s = EPOCH_S + self.clock_error_s.get(name, 0)
         recorder.begin()
         self._started_at_s[name] = self.now_s
-        super().start(name)
-        self[name].vib.watcher = recorder.on_hello
+        super().start(name, recorder.on_hello)
         self.tell(name, Conditions(name not in self._idle))
 
     def stop(self, name, cleanly=True):

@@ -76,12 +76,12 @@ class Road:
         self.cars[name][2] = fix
         self.tell(name, Moved(fix))
 
-    def start(self, name):
+    def start(self, name, watcher=None):
         if name == "epc":
             self.cores[name] = Epc(self.keys, self.policy, self.stored[name])
         else:
             identity, settings, fix = self.cars[name]
-            self.cores[name] = Vehicle(identity, settings, self.stored[name], self.random)
+            self.cores[name] = Vehicle(identity, settings, self.stored[name], self.random, watcher)
             self.tell(name, Moved(fix))
         self.connect(name)
 

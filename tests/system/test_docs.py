@@ -12,7 +12,9 @@ def test_the_settings_reference_is_what_the_code_says():
 
 
 def test_the_files_that_the_architecture_names_exist():
-    named = re.findall(r"`((?:agent|ch_daemon|epc_server|fleet\w+|hw_tests|tests)/[\w/.]*)`", ARCHITECTURE.read_text())
+    named = re.findall(
+        r"`((?:agent|ch_daemon|epc_server|fleet\w+|hw_tests|tests)/[\w/.]*)`", ARCHITECTURE.read_text()
+    )
     assert len(named) > 30 and [path for path in named if not (ROOT / path).exists()] == []
 
 

@@ -14,6 +14,8 @@ from hw_tests.chaos.kills import MODEL
 from hw_tests.local_fleet import free_port
 from tests.support import installs
 
+pytestmark = pytest.mark.long
+
 INSTALLS = ("", "server", "demo")
 # A command, the extra that it names, and the largest install that is too small for it.
 LACKING = [

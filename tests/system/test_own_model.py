@@ -19,6 +19,8 @@ from hw_tests.local_fleet import LocalFleet
 from tests.support import toy
 from tests.support.resnet import ResNet18
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 RESNET = """
 [encoder.camera]

@@ -14,6 +14,8 @@ from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import EPC, LocalFleet
 from tests.support import needs
 
+pytestmark = pytest.mark.long
+
 QUICK = {
     "rounds.min_interval_s": 1,
     "rounds.min_vehicles": 3,

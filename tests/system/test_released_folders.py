@@ -29,6 +29,8 @@ from hw_tests.datasets import load_digits
 from hw_tests.local_fleet import free_port
 from tests.support import needs
 
+pytestmark = pytest.mark.long
+
 RELEASE = "fd7070d"
 TODAY = Path(__file__).parents[2]
 UNITS = ("plain", "private")

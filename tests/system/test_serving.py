@@ -16,6 +16,8 @@ from fleetlink.io.models import load_model
 from hw_tests.datasets import load_digits, subset
 from hw_tests.local_fleet import LocalFleet
 
+pytestmark = pytest.mark.long
+
 MODEL = """
 [encoder.camera]
 shape = [8, 8, 1]

@@ -103,6 +103,7 @@ def test_a_loss_that_fails_on_the_cars_samples_changes_nothing_that_leaves(tmp_p
     assert Worker(unit, TrainerSettings(gpu=False)).run(toy.job(model)).problem
 
 
+@pytest.mark.long
 def test_real_units_stop_at_their_budget_and_do_not_start_again_without_it(tmp_path):
     def command(*words):
         return CliRunner().invoke(vehicle_agent, [*words, "--home", str(local.units["a"].path)])

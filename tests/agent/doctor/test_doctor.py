@@ -147,6 +147,7 @@ def test_a_hot_full_board_with_a_weak_supply_and_an_unused_gpu(home, tmp_path, m
         ("import signal; signal.raise_signal(signal.SIGILL)", ["privacy.epsilon=8"], "failed: .*Illegal"),
     ],
 )
+@pytest.mark.long
 def test_training_is_tried_with_the_libraries_that_the_settings_need(
     home, tmp_path, monkeypatch, opacus, settings, expected
 ):

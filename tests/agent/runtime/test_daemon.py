@@ -66,6 +66,7 @@ def says(words):
 
 
 @pytest.mark.parametrize("broker", ["embedded", "mosquitto"])
+@pytest.mark.long
 def test_kills_and_a_full_disk_lose_nothing(broker):
     needs.root()
     needs.program("mosquitto")
@@ -74,6 +75,7 @@ def test_kills_and_a_full_disk_lose_nothing(broker):
 
 
 @pytest.mark.parametrize("fault", ["full", "read-only"])
+@pytest.mark.long
 def test_the_daemon_comes_up_on_a_disk_that_cannot_be_written_and_goes_on_when_it_can(fleet, tmp_path, fault):
     needs.root()
     name = f"disk-{fault}"
@@ -89,6 +91,7 @@ def test_the_daemon_comes_up_on_a_disk_that_cannot_be_written_and_goes_on_when_i
         assert fleet.stop(name) == 0
 
 
+@pytest.mark.long
 def test_a_clock_that_says_1970_then_jumps_and_steps_back_disturbs_nothing(fleet, tmp_path, monkeypatch):
     preload = subprocess.check_output([needs.program("faketime"), "-m", "now", "printenv", "LD_PRELOAD"])
     clock = tmp_path / "clock"

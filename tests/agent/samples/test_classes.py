@@ -177,7 +177,7 @@ def test_a_paused_round_is_given_up_once_when_its_view_has_let_the_log_grow(unit
 
 OLD_PROGRAM = """
 import pathlib, sys
-from agent.samples.store.sample_store import *
+from agent.samples.store import *
 from tests.agent.samples.tasks import *
 store = SampleStore(pathlib.Path(sys.argv[1]))
 store.add("signs", SIGNS, [signs(200)])

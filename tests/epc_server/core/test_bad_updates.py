@@ -104,14 +104,28 @@ def test_the_clip_follows_measured_norms_not_claimed_ones(claim):
     assert lied_to["epc"].replica.version.clip == honest["epc"].replica.version.clip
 
 
-@pytest.mark.parametrize("restart_head", [False, True])
-def test_a_member_with_two_receipts_costs_the_others_nothing(restart_head):
+def with_a_second_receipt():
     road = cluster()
     road.run_to_round(1)
     cars.send_up(road, "c", cars.contribution(road, cars.receipt(road, "c", head="c")))
     road.run(30, until=lambda: road.events("contribution_sent", base=1))
-    if restart_head:
-        road.start("a")
+    return road
+
+
+def test_if_the_head_also_reboots_the_mean_is_reported_as_lost_and_learning_goes_on():
+    road = with_a_second_receipt()
+    road.start("a")
+    road.run_to_round(3)
+    assert sorted(line["vehicle"] for line in road.events("update_dropped", base=1, node="a")) == [
+        "a",
+        "b",
+        "c",
+    ]
+    assert counted(road, 2) == ["a", "b", "c"]
+
+
+def test_a_member_with_two_receipts_costs_the_others_nothing():
+    road = with_a_second_receipt()
     road.run_to_round(2)
     assert counted(road, 1) == ["a", "b", "c"]
     assert road.events("update_counted", vehicle="c", base=1)[0]["head"] == "c"
@@ -217,6 +231,7 @@ def test_a_refusal_is_forgotten_once_the_car_is_counted_as_a_member():
     assert not road["epc"].roster.account("c").refusal
 
 
+@pytest.mark.long
 def test_the_bench_measures_what_bad_cars_cost():
     small = ["vehicles=4", "rounds=4", "mobility=ring", "model=vision", "epc.training.steps=1"]
     arguments = ["bad-cars", "--share", "0.25", "--factor", "100", "--workers", "1"]

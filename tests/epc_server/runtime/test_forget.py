@@ -230,6 +230,7 @@ def test_a_car_is_found_by_value_in_any_event(name, record, kept):
     assert Eraser([name]).record(record) == kept
 
 
+@pytest.mark.long
 def test_a_running_fleet_forgets_a_car_that_goes_on_calling(tmp_path):
     lat, port = {GONE: 44.123456, "car-2": 45.654321}, free_port()
 

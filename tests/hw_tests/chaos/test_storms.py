@@ -18,6 +18,8 @@ from hw_tests.chaos.audit import Violation
 from hw_tests.chaos.storm import Storm
 from hw_tests.cli import main
 
+pytestmark = pytest.mark.long
+
 
 def test_three_hundred_seeds():
     result = CliRunner().invoke(main, ["chaos", "--seeds", "300"])

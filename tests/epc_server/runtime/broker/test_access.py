@@ -16,6 +16,7 @@ from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE, tls_context
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MAX_PACKET_BYTES
+from fleetlink.wire import WIRE_FORMAT
 from hw_tests.chaos.kills import MODEL
 from hw_tests.local_fleet import EPC, LocalFleet
 from tests.support import needs
@@ -141,7 +142,7 @@ def test_a_car_cannot_write_in_anothers_name_to_the_epc(fleet):
     """The EPC counts each message that reaches it, by its fault. Only the second may."""
     with car(fleet, "mallory") as mallory:
         mallory.publish(topics.up("alice"), b"\x07 an unknown format")
-        mallory.publish(topics.up("mallory"), b"\x01 malformed")
+        mallory.publish(topics.up("mallory"), WIRE_FORMAT + b" malformed")
     log = fleet.fleet.logs / FILE_NAME
     fleet.wait_until(lambda: "malformed" in log.read_text(), "the EPC to log it")
     assert "unknown wire format" not in log.read_text()
@@ -152,7 +153,7 @@ def test_a_car_cannot_read_anothers_topics(fleet):
         mallory.subscribe(
             "#", "$SYS/#", "fleet/#", topics.up("+"), topics.up("alice"), topics.v2v("bob", "+")
         )
-        alice.publish(topics.up("alice"), b"\x01 malformed")
+        alice.publish(topics.up("alice"), WIRE_FORMAT + b" malformed")
         alice.publish(topics.v2v("bob", "alice"))
         assert bob.received_before(alice) == [(topics.v2v("bob", "alice"), b"x")]
         assert mallory.received_before(alice) == []
