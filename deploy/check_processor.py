@@ -54,10 +54,10 @@ def read(path: Path) -> None:
 def learn() -> None:
     from agent import Predictor
     from epc_server.admin.models import build_model
+    from fleetlearn.model_file import load_model
     from fleetlearn.samples import ArraySamples
     from fleetlearn.training.train import LocalState, train_round
     from fleetlink.config.training import Training
-    from fleetlink.io.models import load_model
     from fleetlink.protocol.jobs import TrainJob
 
     model = load_model("vision", seed=0)

@@ -13,7 +13,7 @@ Array = NDArray[Any]
 class Samples(Protocol):
     @property
     def y(self) -> Array:
-        """All targets: int64 labels, or float32 N×outputs."""
+        """All targets, as the task's kind stores them."""
 
     def __len__(self) -> int: ...
 

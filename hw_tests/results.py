@@ -8,6 +8,7 @@ from typing import Any
 
 from epc_server.report import analyse, write_report
 from fleetlink.io.files import write_atomically
+from hw_tests.learning.methods import figure_names
 from hw_tests.scenario import expectations
 from hw_tests.virtual.journal import Entry
 from hw_tests.virtual.plan import Plan
@@ -20,7 +21,7 @@ _FRAMES = ("sent", "overflowed", "received", "collided", "garbled")
 def check_expectations(plan: Plan, more: Summary | None = None) -> None:
     tasks = {}
     for task in {task for tasks in plan.tasks.values() for task in tasks}:
-        figures = dict.fromkeys(("own_mix", "all_class") if plan.model.tasks[task].classes else ("error",))
+        figures = dict.fromkeys(figure_names(plan.model.tasks[task]))
         alone = {"alone": figures} if plan.scenario.compare_alone else {}
         tasks[task] = figures | {"converged_round": None} | alone
     blank = _ending(plan, {}) | analyse([]).figures() | {"tasks": tasks} | (more or {})

@@ -22,6 +22,7 @@ from agent.benchmark.camera import Film, film, latency
 from agent.samples import Batch
 from agent.samples.store.sample_store import SampleStore
 from agent.trainer import Trainer, TrainerSettings
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
@@ -58,11 +59,7 @@ def noise(spec: TaskSpec) -> Batch:
     else:
         low, high = spec.input_range or (0, 1)
         x = random.uniform(low, high, shape).astype(np.float32)
-    if spec.classes:
-        return Batch(x, np.arange(count) % len(spec.classes), np.arange(count))
-    low, high = spec.output_range or (0, 1)
-    y = random.uniform(low, high, (count, spec.outputs)).astype(np.float32)
-    return Batch(x, y, np.arange(count))
+    return Batch(x, kind_of(spec).example_targets(count, random), np.arange(count))
 
 
 def peak_mib(pid: int) -> float:

@@ -4,7 +4,7 @@ from agent.home import home_option
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.protocol.serving import Pick, Score
+from fleetlink.protocol.serving import Pick
 
 
 @click.command()
@@ -35,6 +35,7 @@ def command(
 
     from agent.samples.batch import find_task
     from agent.samples.store.sample_store import SampleStore
+    from fleetlearn.tasks import kind_of
 
     model = unit.model()
     with closing(SampleStore(unit.samples)) as store:
@@ -68,14 +69,8 @@ def command(
         if as_json:
             click.echo(json.dumps({"task": name, **lines.pop("served"), **lines}))
             continue
-        measure = "loss" if model.tasks[name].kind == "custom" else "mean absolute error"
+        metric = kind_of(model.tasks[name]).metric
         click.echo(f"{name}, {found['served'].score.samples:,} test samples")
         for which, each in found.items():
             label = f"round {each.model.pick.round}" + ("" if each.model.trained else " (untrained)")
-            click.echo(f"  {which + ',':<7} {label}: {_describe(each.score, measure)}")
-
-
-def _describe(score: Score, measure: str) -> str:
-    if score.accuracy is not None:
-        return f"accuracy {score.accuracy:.1%}"
-    return "its outputs are not finite" if score.error is None else f"{measure} {score.error:.4g}"
+            click.echo(f"  {which + ',':<7} {label}: {metric.describe(each.score)}")

@@ -5,7 +5,7 @@ import click
 import msgspec
 
 from agent.home import home_option
-from agent.samples.batch import Array, find_task, printable
+from agent.samples.batch import find_task, printable
 from agent.samples.readers.options import hint_options
 from agent.samples.readers.request import Hints
 from agent.samples.store.sample_store import SampleStore
@@ -45,18 +45,7 @@ def command(task: str, file: Path, hints: Hints, as_json: bool, unit: UnitFolder
         columns = store.columns(task, model.tasks[task])
     for batch in read_inputs(file, model.tasks[task], hints, columns):
         for start in range(0, len(batch), _BATCH):
-            for output in served.predict(batch[start : start + _BATCH]):
-                fields, text = _label(output, served.classes) if served.classes else _value(output)
+            for answer in served.predict(batch[start : start + _BATCH]):
+                fields, text = served.kind.describe(answer, served.classes)
                 line = msgspec.json.encode(fields | {"round": served.round} | untrained).decode()
                 click.echo(line if as_json else f"{printable(text)}  round {served.round}")
-
-
-def _label(probabilities: Array, classes: tuple[str, ...]) -> tuple[dict[str, object], str]:
-    label, confidence = int(probabilities.argmax()), round(float(probabilities.max()), 6)
-    fields = {"label": label, "class": classes[label], "confidence": confidence}
-    return fields, f"{classes[label]}  (label {label}, {confidence:.1%})"
-
-
-def _value(output: Array) -> tuple[dict[str, object], str]:
-    value = output.item() if output.size == 1 else output.tolist()
-    return {"value": value}, " ".join(f"{number:.5g}" for number in output.ravel())

@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fleetlearn.tasks.metric import Errors, Metric
 from fleetlink.protocol.encoder_store import RECENT_VERSIONS
 from fleetlink.protocol.jobs import ServingOrders
 from fleetlink.protocol.serving import Pick
 
-Errors = NDArray[np.float64]
-"""For each held-out sample, in the order in which they were stored."""
-
 FEWEST_TO_JUDGE = 10
 _BLOCKS = 10  # frames of one sign lie side by side and fail together, so the test is on blocks of samples
-_ACCURACY_MARGIN = 0.03
-_RELATIVE_ERROR_MARGIN = 0.10
 _AS_GOOD = 1 / 3  # of the margin
 
 
@@ -60,8 +55,8 @@ class Gate:
     model_of: Callable[[Pick], Model | None]
     """None if the car lacks that version."""
     errors: Callable[[Model], Errors] | None
-    """None if the car cannot judge this task."""
-    has_classes: bool
+    """On the held-out samples, in the order in which they were stored. None if the car cannot judge."""
+    metric: Metric
     shared: bool = True
     """Whether a version gives every car the same model, so that the fleet can vouch for it."""
 
@@ -135,7 +130,7 @@ class Gate:
         return vouched if not rivals or _is_long_ago(vouched, candidate) else None
 
     def _margin(self, old: Errors) -> float:
-        return _ACCURACY_MARGIN if self.has_classes else _RELATIVE_ERROR_MARGIN * abs(_mean(old))
+        return self.metric.margin(_mean(old))
 
     def _clearly_worse(self, new: Errors, old: Errors) -> bool:
         """A paired test on the same samples: worse by two standard errors, and by the margin."""

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from fleetlearn.privacy.eligibility import trains_only_the_encoder, why_not_private
 from fleetlink.config.model_spec import ModelSpec
-from fleetlink.config.privacy import Privacy, Spent, why_not_private
+from fleetlink.config.privacy import Privacy, Spent
 from fleetlink.errors import UserError
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.jobs import TrainJob
@@ -101,7 +102,7 @@ class PrivacyAccount:
     def shares(self, model: ModelSpec, tasks: Collection[str] | None) -> bool:
         """Whether samples of these tasks, or of all, would give an update."""
         return self.settings is None or any(
-            spec.trains_only_the_encoder and (tasks is None or name in tasks)
+            trains_only_the_encoder(spec) and (tasks is None or name in tasks)
             for name, spec in model.tasks.items()
         )
 

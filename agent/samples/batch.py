@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.samples.errors import Unfit
-from agent.samples.labels import label_of, label_of_number
+from fleetlearn.tasks.values import finite
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
-from fleetlink.errors import UserError
+from fleetlink.errors import Unfit, UserError
 
 Array = NDArray[Any]
 BATCH_BYTES = 1 << 20  # large enough to hide Python's overhead, small enough for any unit
@@ -21,7 +20,7 @@ CUT_OFF = "cut off, as by a power loss"
 class Batch(NamedTuple):
     x: Array
     y: Array
-    """int64 labels, or float32 N×outputs. Empty where only the inputs were asked for."""
+    """As the task's kind stores them. Empty where only the inputs were asked for."""
     groups: NDArray[np.int64]
     """Samples with the same number show one sign or drive, so they stay together in any split."""
 
@@ -92,42 +91,9 @@ def check_shape(shape: tuple[int, ...], spec: TaskSpec) -> None:
 def fit_inputs(x: Array, spec: TaskSpec) -> Array:
     check_shape(x.shape, spec)
     if spec.input == "signal":
-        return _finite(x, "x").reshape(len(x), *spec.shape)
+        return finite(x, "x").reshape(len(x), *spec.shape)
     if x.dtype.kind not in "iu":
         raise Unfit(f"x holds {x.dtype} values, but images are uint8. Scale them to 0..255 and convert them")
     if x.dtype != np.uint8 and x.size and (x.min() < 0 or x.max() > 255):
         raise Unfit(f"x runs from {x.min()} to {x.max()}, but images are uint8, from 0 to 255")
     return np.ascontiguousarray(x, np.uint8).reshape(len(x), *spec.shape)
-
-
-def fit_targets(y: Array, spec: TaskSpec) -> Array:
-    """Labels may be numbers or class names."""
-    width = 1 if spec.classes else spec.outputs
-    if y.ndim == 0 or math.prod(y.shape[1:]) != width:
-        wanted = "one label" if spec.classes else f"{width} value{'s' * (width > 1)}"
-        raise Unfit(f"y has {math.prod(y.shape[1:])} values per sample, but this task takes {wanted}")
-    if not spec.classes:
-        return _finite(y, "y").reshape(len(y), width)
-    if y.dtype.kind not in "USbiuf":
-        raise Unfit(f"y holds {y.dtype} values, not labels")
-    distinct, places = np.unique(y.ravel(), return_inverse=True)
-    return np.array([_label(each, spec.classes) for each in distinct], np.int64)[places]
-
-
-def _label(label: np.generic, classes: tuple[str, ...]) -> int:
-    if isinstance(label, np.bytes_):
-        return label_of(label.decode(errors="replace"), classes)
-    if isinstance(label, np.str_):
-        return label_of(str(label), classes)
-    # By way of its digits, so that the float32 0.1 finds the class "0.1".
-    return label_of_number(float(label.item() if isinstance(label, np.bool_) else str(label)), classes)
-
-
-def _finite(values: Array, name: str) -> Array:
-    if values.dtype.kind not in "biuf":
-        raise Unfit(f"{name} holds {values.dtype} values, not numbers")
-    with np.errstate(over="ignore"):
-        single = np.ascontiguousarray(values, "<f4")
-    if not np.isfinite(single).all():
-        raise Unfit(f"{name} holds NaN or infinity, or a value too large for float32")
-    return single

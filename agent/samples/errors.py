@@ -1,10 +1,6 @@
 from fleetlink.errors import UserError
 
 
-class Unfit(ValueError):
-    """Values that a task cannot use. Whoever knows where they came from adds that."""
-
-
 class StoreError(UserError):
     """`cause` has no path in it, so it may leave the car in a status."""
 

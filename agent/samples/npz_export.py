@@ -9,13 +9,14 @@ from numpy.lib import format as npy
 from agent.samples.batch import batch_size, input_dtype
 from agent.samples.readers.arrays import CLASSES_NAME
 from agent.samples.store.snapshot import Snapshot
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 
 
 def write_npz(file: BinaryIO, samples: Snapshot, spec: TaskSpec) -> None:
     """Unlike `np.savez`, it needs only a batch of the inputs in memory."""
     small = {"y": samples.y, "group": samples.groups()}
-    if spec.classes:
+    if kind_of(spec).targets.is_label:
         small[CLASSES_NAME] = np.array(spec.classes)
     with zipfile.ZipFile(file, "w") as archive:
         with archive.open("x.npy", "w", force_zip64=True) as x:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from agent.samples.batch import Array
 from agent.samples.store.snapshot import Snapshot
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 
 MAX_SHOWN = 1200  # about 5 MB of small images
@@ -35,9 +36,9 @@ polyline { fill: none; stroke-width: 1.5 }
 def samples_page(
     task: str, spec: TaskSpec, samples: Snapshot, columns: Sequence[str], notes: Sequence[str]
 ) -> str:
-    sections = {name: np.flatnonzero(samples.y == label) for label, name in enumerate(spec.classes)}
-    sections = sections or {"Inputs and targets": np.arange(len(samples))}
-    most = max(1, min(MAX_PER_CLASS, MAX_SHOWN // len(sections))) if spec.classes else 2 * MAX_PER_CLASS
+    by_class = kind_of(spec).by_class(samples.y)
+    sections = by_class or {"Inputs and targets": np.arange(len(samples))}
+    most = max(1, min(MAX_PER_CLASS, MAX_SHOWN // len(sections))) if by_class else 2 * MAX_PER_CLASS
     body = [f"<h1>Samples of {escape(task)}</h1>", *(f"<p>{escape(note)}</p>" for note in notes)]
     body.append(_legend(spec, columns))
     for name, indices in sections.items():
@@ -46,7 +47,8 @@ def samples_page(
         share = (
             f"{count} of {len(indices):,}, from oldest to newest" if count < len(indices) else count or "none"
         )
-        figures = (_figure(samples.take([index])[0], samples.y[index], spec) for index in shown)
+        label = name if by_class else None
+        figures = (_figure(samples.take([index])[0], samples.y[index], label, spec) for index in shown)
         body.append(f"<h2>{escape(name)} <small>{share}</small></h2><section>{''.join(figures)}</section>")
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -62,17 +64,18 @@ def _legend(spec: TaskSpec, columns: Sequence[str]) -> str:
     return f"<p>Inputs: {', '.join(names)}</p>" if names else ""
 
 
-def _figure(x: Array, y: Array, spec: TaskSpec) -> str:
+def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec) -> str:
+    """With a label, its section's heading already says what the target is."""
     captions = []
     if spec.input == "image":
-        picture = _image(x, spec.classes[y] if spec.classes else _written(y))
+        picture = _image(x, label or _written(y.ravel()))
     elif x.ndim == 1 and x.size <= _MAX_WRITTEN:
         picture = f"<code>{_written(x)}</code>"
     else:
         picture = _plot(x.reshape(len(x), -1))
         captions.append(f"{x.min():.3g} to {x.max():.3g}")
-    if not spec.classes:
-        captions.append(f"<b>→ {_written(y)}</b>")
+    if label is None:
+        captions.append(f"<b>→ {_written(y.ravel())}</b>")
     return f"<figure>{picture}<figcaption>{' '.join(captions)}</figcaption></figure>"
 
 

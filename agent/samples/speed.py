@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.samples.batch import Batch, digest
-from fleetlink.config.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.config.sources import GNSS_SPEED, SOURCES, SPEED_HORIZON_S, SPEED_WINDOW_S
 from fleetlink.protocol.geo import Fix
 
 MAX_GAP_S = 2.5  # lets a 0.5 Hz receiver through, with some jitter
@@ -14,6 +15,10 @@ MAX_SPEED_MPS = 120.0
 MPS_PER_UNIT = {"mps": 1.0, "kmh": 1 / 3.6, "mph": 0.44704, "knots": 1852 / 3600}
 STANDING_MPS = 1.0  # a parked receiver's noise stays below this
 STRETCH_S = 180  # a drive is cut into groups of this length, which share no measurement
+
+
+def takes_speed(task: TaskSpec) -> bool:
+    return SOURCES[task.source] is GNSS_SPEED
 
 
 class Second(NamedTuple):

@@ -3,7 +3,7 @@
 from collections import deque
 
 from agent.samples.batch import Batch
-from agent.samples.speed import SpeedWindows
+from agent.samples.speed import SpeedWindows, takes_speed
 from agent.samples.store.sample_store import SampleStore
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.geo import Fix
@@ -21,7 +21,7 @@ class SpeedRecorder:
 
     def follow(self, model: ModelSpec) -> None:
         """Call it when the fleet's tasks change."""
-        self._tasks = {task: spec for task, spec in model.tasks.items() if spec.source == "gnss_speed"}
+        self._tasks = {task: spec for task, spec in model.tasks.items() if takes_speed(spec)}
 
     def observe(self, fix: Fix | None, now_s: float) -> None:
         samples = self._windows.feed(fix, now_s) if self._tasks else []

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agent.samples.batch import Array, Batch, find_task, fit_inputs, fit_targets, group_of
-from agent.samples.errors import Unfit
-from agent.samples.labels import class_named
+from agent.samples.batch import Array, Batch, find_task, fit_inputs, group_of
 from agent.samples.store.courier import Courier
 from agent.samples.store.form import Form
+from fleetlearn.tasks import kind_of
+from fleetlearn.tasks.labels import class_named
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.errors import UserError
+from fleetlink.errors import Unfit, UserError
 from fleetlink.io.unit_folder import UnitFolder
 
 GROUP_S = 30.0  # frames this close in time are taken to show the same things
@@ -76,13 +76,13 @@ class SampleWriter:
         except Unfit:  # the task may have gained this class or shape since
             spec = self._unit.model().tasks.get(self._task, self._spec)
         inputs, targets = _fitted(x, y, spec)
-        if self.classes and any(class_named(str(label), spec.classes) is None for label in y.flat):
-            then = Form.of(self._spec).labels_in(Form.of(spec))
-            if then != list(range(len(then))):
-                raise Unfit(
-                    "the task's classes have moved since this writer was made, so a number could mean "
-                    "two of them. Give the class's name, or make a new writer"
-                )
+        then = Form.of(self._spec).labels_in(Form.of(spec))
+        moved = then != list(range(len(then)))
+        if moved and any(class_named(str(label), spec.classes) is None for label in y.flat):
+            raise Unfit(
+                "the task's classes have moved since this writer was made, so a number could mean "
+                "two of them. Give the class's name, or make a new writer"
+            )
         return spec, inputs, targets
 
     def __enter__(self) -> "SampleWriter":
@@ -95,7 +95,7 @@ class SampleWriter:
 def _fitted(x: Array, y: Array, spec: TaskSpec) -> tuple[Array, Array]:
     if x.shape == spec.shape:
         x, y = x[None], y[None]
-    x, y = fit_inputs(x, spec), fit_targets(np.atleast_1d(y), spec)
+    x, y = fit_inputs(x, spec), kind_of(spec).fit_targets(np.atleast_1d(y))
     if len(x) != len(y):
         raise Unfit(f"x has {len(x)} samples, but y has {len(y)}")
     return x, y

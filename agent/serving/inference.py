@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fleetlearn.tasks import kind_class
 from fleetlink.errors import UserError
 from fleetlink.io.sealed import is_sealed
 
@@ -47,8 +48,10 @@ class ServedModel:
             self.trained: bool = json.loads(described.get("trained", json.dumps(self.round > 0)))
             """False for the model that a unit starts with, whose answers mean nothing."""
             self.classes: tuple[str, ...] = tuple(json.loads(described["classes"]))
+            kind = described["kind"]
         except Exception as error:  # onnxruntime's errors share no other base
             raise UserError(f"{path} is damaged. A running agent writes it anew. ({error})") from None
+        self.kind = kind_class(kind)
         self._session.disable_fallback()  # or a GPU's error would move inference to the CPU unnoticed
         self.provider: str = self._session.get_providers()[0]
         """The one in use, which is not the first asked for if that failed to load."""
@@ -57,11 +60,15 @@ class ServedModel:
         self.dtype = np.dtype(np.uint8 if x.type == "tensor(uint8)" else np.float32)
         self._outputs = [y.name]
         try:  # the first run allocates, and no frame should wait for that
-            self._none = self.predict(np.zeros((1, *self.shape), self.dtype))[:0]
+            self._none = self.outputs(np.zeros((1, *self.shape), self.dtype))[:0]
         except Exception as error:
             raise UserError(f"{path} loads, but does not run with {self.provider}. ({error})") from None
 
-    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
+    def predict(self, x: ArrayLike) -> NDArray[Any]:
+        return self.kind.answer(self.outputs(x))
+
+    def outputs(self, x: ArrayLike) -> NDArray[np.float32]:
+        """As the graph gives them."""
         batch = np.asarray(x)
         if batch.dtype != self.dtype or batch.shape[1:] != self.shape:
             batch = self._convert(batch)

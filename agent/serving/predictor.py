@@ -6,8 +6,8 @@ import time
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from agent.serving.inference import PROVIDERS, ServedModel
@@ -40,8 +40,8 @@ class Predictor:
         watch = (weakref.ref(self), self._closed, check_s)
         threading.Thread(target=_watch, args=watch, name=f"{task}-model", daemon=True).start()
 
-    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
-        """For a batch of N samples: N×classes probabilities, or N×outputs values."""
+    def predict(self, x: ArrayLike) -> NDArray[Any]:
+        """The task kind's answers for N samples, such as N×classes probabilities or N×outputs values."""
         return self.model.predict(x)
 
     @property

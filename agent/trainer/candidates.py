@@ -48,7 +48,7 @@ class Candidates:
     ) -> tuple[Held, KnownErrors]:
         """Also notes in `result` how the version scores, and what is served."""
         task, job, samples = self.task, self.job, self.means.samples.get(self.task)
-        shared, has_classes = self.network.tasks[task].is_shared, bool(job.model.tasks[task].classes)
+        shared, kind = self.network.tasks[task].is_shared, self.network.tasks[task].kind
         holdout = self.means.holdout.get(task)
         scoring = Scoring(self.network, task, holdout, known) if holdout else None
         if shared or samples:
@@ -62,11 +62,11 @@ class Candidates:
             # A private car trains on its held-out samples too, and may not tell what it chose by them.
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
             errors = scoring.errors if scoring and scoring.can_judge and not follows else None
-            gate = Gate(task, job.serving, cache(self._earlier), errors, has_classes, shared and not solo)
+            gate = Gate(task, job.serving, cache(self._earlier), errors, kind.metric, shared and not solo)
             choice = gate.choose(held, candidate, unhurried)
             if scoring and (newest.trained or shared):
                 result.scores[task] = scoring.score(newest)
-            if shared and has_classes and samples and job.step and not job.privacy:
+            if shared and kind.targets.is_label and samples and job.step and not job.privacy:
                 self.network.load_weights(task, newest.weights)
                 result.label_checks[task] = check_labels(self.network, task, samples)
             votes = shared and not candidate.own

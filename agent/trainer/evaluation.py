@@ -20,10 +20,10 @@ from fleetlearn.models.network import Network, TaskState, network_for
 from fleetlearn.onnx import served_file
 from fleetlearn.onnx.export import export_task
 from fleetlearn.samples import Samples
-from fleetlearn.training.evaluate import errors_of, evaluate, score
+from fleetlearn.tasks import TaskKind, kind_of
+from fleetlearn.training.evaluate import evaluate
 from fleetlearn.training.process import prepare_for_training
-from fleetlink.config.classes import match_classes
-from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
@@ -126,30 +126,26 @@ def _pretrained(unit: UnitFolder, network: Network, tasks: list[str]) -> Parts:
 def _evaluate(
     unit: UnitFolder, spec: ModelSpec, task: str, model: Model, path: Path | None = None
 ) -> Evaluation:
-    """Through the file, as `Predictor` runs it. Only a custom task's loss needs torch."""
-    network = network_for(spec)
+    """Through the file, as `Predictor` runs it. Only a score that is the loss needs torch."""
+    network, kind = network_for(spec), kind_of(spec.tasks[task])
     with ExitStack() as stack:
         test = open_samples(unit, spec, "test", stack).get(task)
         if test is None:
             raise UserError(f"{task} has no test samples that fit it. Add some with `add-data --test`.")
-        if spec.tasks[task].kind == "custom":
+        if kind.scored_by_loss:
             return Evaluation(model, evaluate(network, task, model.weights, test))
         if path is None:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"{task}.onnx")
             graph = export_task(network, task)
             network.load_weights(task, model.weights)
             path.write_bytes(served_file.fill(graph, network, task, {"round": model.pick.round}))
-        return Evaluation(model, _score(ServedModel(path), spec.tasks[task], test))
+        return Evaluation(model, _score(ServedModel(path), kind, test))
 
 
-def _score(served: ServedModel, task: TaskSpec, test: Samples) -> Score:
-    if served.shape != task.shape:
+def _score(served: ServedModel, kind: TaskKind, test: Samples) -> Score:
+    targets = kind.targets_for(test.y, served.classes)
+    if targets is None or (served.kind, served.shape) != (type(kind), kind.spec.shape):
         raise UserError("the task has changed, and its new model is not served yet. Start the agent.")
     batches = np.array_split(np.arange(len(test)), -(-len(test) // _BATCH))
-    outputs = np.concatenate([served.predict(test.take(indices)) for indices in batches])
-    targets = test.y
-    if task.classes:  # the file may still have an earlier list
-        targets = np.array(
-            [-1 if place is None else place for place in match_classes(task.classes, served.classes)]
-        )[targets]
-    return score(task, errors_of(outputs, targets, task))
+    outputs = np.concatenate([served.outputs(test.take(indices)) for indices in batches])
+    return kind.metric.score(kind.errors(outputs, targets))

@@ -9,6 +9,7 @@ from agent.trainer.candidates import Candidates, Means
 from agent.trainer.scoring import KnownErrors
 from fleetlearn.models.modules import kept_on_the_unit
 from fleetlearn.models.network import network_for
+from fleetlearn.privacy.eligibility import trains_only_the_encoder
 from fleetlearn.samples import Joined
 from fleetlearn.training.train import OTHER_ENCODER, LocalState, train_round
 from fleetlink.protocol.jobs import TrainJob, TrainResult
@@ -67,7 +68,7 @@ def _train(job: TrainJob, local: LocalState, means: Means) -> tuple[TrainResult,
     samples |= {
         task: Joined(data, means.holdout[task])
         for task, data in samples.items()
-        if task in means.holdout and job.model.tasks[task].trains_only_the_encoder
+        if task in means.holdout and trains_only_the_encoder(job.model.tasks[task])
     }
     return private_round(job, local, samples, means.seed, means.entropy, device=device, keep_going=keep_going)
 

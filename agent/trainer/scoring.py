@@ -4,10 +4,11 @@ import hashlib
 
 import numpy as np
 
-from agent.core.gate import FEWEST_TO_JUDGE, Errors, Model
+from agent.core.gate import FEWEST_TO_JUDGE, Model
 from fleetlearn.models.network import Network
 from fleetlearn.samples import Samples, spread
-from fleetlearn.training.evaluate import HOLDOUT_SAMPLES, sample_errors, score
+from fleetlearn.tasks.metric import Errors
+from fleetlearn.training.evaluate import HOLDOUT_SAMPLES, sample_errors
 from fleetlink.protocol.serving import Score
 
 KnownErrors = dict[bytes, Errors]
@@ -18,9 +19,9 @@ class Scoring:
     def __init__(self, network: Network, task: str, holdout: Samples, earlier: KnownErrors) -> None:
         self._network = network
         self._task = task
-        self._spec = network.model.tasks[task]
+        self._kind = network.tasks[task].kind
         self._samples = spread(holdout, HOLDOUT_SAMPLES)
-        self._digest = hashlib.sha256(repr(self._spec).encode())
+        self._digest = hashlib.sha256(repr(self._kind.spec).encode())
         for values in (self._samples.x, self._samples.y):
             self._digest.update(np.ascontiguousarray(values).data)
         self._earlier = earlier
@@ -29,11 +30,7 @@ class Scoring:
 
     @property
     def can_judge(self) -> bool:
-        """On one class alone, a model that knows no other would be the best."""
-        labels = self._samples.y
-        return len(labels) >= FEWEST_TO_JUDGE and (
-            not self._spec.classes or bool((labels != labels[0]).any())
-        )
+        return len(self._samples) >= FEWEST_TO_JUDGE and self._kind.can_judge(self._samples.y)
 
     def errors(self, model: Model) -> Errors:
         if model not in self._keys:
@@ -44,7 +41,7 @@ class Scoring:
         return self.known[key]
 
     def score(self, model: Model) -> Score:
-        return score(self._spec, self.errors(model))
+        return self._kind.metric.score(self.errors(model))
 
     def _measure(self, model: Model) -> Errors:
         self._network.load_weights(self._task, model.weights)

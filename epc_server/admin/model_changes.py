@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import fields, replace
 
+from fleetlearn.tasks import kind_of
 from fleetlink.config.classes import match_classes
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
@@ -54,6 +55,20 @@ def _with_known_classes(name: str, old: TaskSpec, new: TaskSpec) -> TaskSpec:
 
 
 def _effects(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
+    changed = {field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)}
+    stored_form = _STORED_FORM
+    if kind_of(new).targets.is_label:
+        yield from _effects_on_labels(old, new)
+    else:
+        stored_form = stored_form | {"classes"}
+    if form := sorted(changed & stored_form):
+        named = " and ".join(form).replace("classes", "list of classes")
+        yield f"with another {named}, samples that no longer fit stay stored, but unused"
+    if changed - {"classes", "known_classes"} - _ONLY_TRAINING:
+        yield "its model may have to be trained again, and can be poor until then"
+
+
+def _effects_on_labels(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
     places = match_classes(old.classes, new.classes)
     if added := _missing(new.classes, old.classes):
         yield f"{_listed(added)} will be learnt from the samples that cars have or get"
@@ -66,11 +81,6 @@ def _effects(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
         yield "respelt classes keep their samples and what was learnt"
     if any(place not in (None, index) for index, place in enumerate(places)):
         yield "classes keep their samples and training, but change their numbers: see Predictor.classes"
-    changed = {field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)}
-    if form := sorted(changed & _STORED_FORM):
-        yield f"with another {' and '.join(form)}, samples that no longer fit stay stored, but unused"
-    if changed - {"classes", "known_classes"} - _ONLY_TRAINING:
-        yield "its model may have to be trained again, and can be poor until then"
 
 
 def _missing(names: tuple[str, ...], classes: tuple[str, ...]) -> list[str]:

@@ -22,7 +22,7 @@ def command(
     from epc_server.admin.creation import create_fleet
     from epc_server.admin.mosquitto import start_command, write_config
     from epc_server.folder.fleet import Fleet
-    from fleetlink.io.models import load_model
+    from fleetlearn.model_file import load_model
 
     try:
         address = BrokerAddress.parse(broker or str(BrokerAddress(host or "127.0.0.1", port or DEFAULT_PORT)))

@@ -15,9 +15,9 @@ def command(fleet: Fleet, file: str) -> None:
     from epc_server.admin.model_changes import describe_changes, keeping_class_outputs
     from epc_server.admin.models import build_model
     from epc_server.folder.settings import EpcSettings
+    from fleetlearn.model_file import load_model
     from fleetlink.config.settings import build_settings
     from fleetlink.io.files import write_atomically
-    from fleetlink.io.models import load_model
 
     old = fleet.model()
     new = load_model(file, old.seed)

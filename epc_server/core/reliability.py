@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import msgspec
 
 from epc_server.core.rounds import Round
+from fleetlearn.tasks import installed_kind
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import MAX_DOUBTS, Doubt, LabelCheck, Report
@@ -76,9 +77,10 @@ class Reliability:
     def on_scores(self, report: Report, model: ModelSpec) -> None:
         self._checks[report.vehicle] = report.label_checks
         for task, served in report.served.items():
-            classes = len(model.tasks[task].classes) if task in model.tasks else 0
+            kind = installed_kind(model.tasks[task]) if task in model.tasks else None
+            chance = kind.chance_accuracy if kind else None
             accuracy = served.score.accuracy if served.own and served.score else None
-            if classes and accuracy is not None and (accuracy * classes - 1) / (classes - 1) < UNLEARNT:
+            if chance is not None and accuracy is not None and (accuracy - chance) / (1 - chance) < UNLEARNT:
                 self._unlearnt.add(report.vehicle)
 
     def judge(self, closed: Round) -> None:

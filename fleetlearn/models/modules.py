@@ -1,6 +1,5 @@
 """Builds the torch modules that a model file names, and reads and writes their weights."""
 
-import importlib
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,22 +8,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from fleetlearn.references import subclass_named
 from fleetlink.errors import UserError
 from fleetlink.weights.layout import Tensors
 
 
 def users_class(reference: str, built_in: Iterable[str] = ()) -> type[nn.Module]:
-    """Only a torch module: a model travels over the air, and must not be able to call just any function."""
-    module, colon, name = reference.partition(":")
-    if not colon:
-        raise ValueError(f"{reference!r} is not {' or '.join([*built_in, 'package.file:Class'])}")
-    try:
-        found = getattr(importlib.import_module(module), name, None)
-    except ImportError as error:
-        raise ValueError(f"{error}. Install it, or add its folder to PYTHONPATH") from None
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise ValueError(f"{module} has no subclass of torch.nn.Module named {name}")
-    return found
+    return subclass_named(reference, nn.Module, "torch.nn.Module", built_in)
 
 
 @contextmanager

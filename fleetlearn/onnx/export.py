@@ -22,9 +22,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # an older torch.onnx loads onnxrunti
 def export_task(network: Network, task: str) -> ModelProto:
     """Takes the raw batch `x`. Its initializers have the names of the task's tensors."""
     module = network.tasks[task]
-    output = "probabilities" if module.spec.classes else "value"
     with as_user_error(f"model {network.model.name}, tasks.{task} cannot be exported to ONNX"):
-        return _trace(module, {"x": module.example().to(network.device)}, [output])
+        return _trace(module, {"x": module.example().to(network.device)}, [module.kind.output_name])
 
 
 def export_parts(network: Network) -> ModelProto:

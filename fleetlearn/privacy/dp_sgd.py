@@ -41,8 +41,8 @@ class _Loss(nn.Module):
         super().__init__()
         self.task = task
 
-    def forward(self, inputs: Tensor, label: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(self.task.decode(self.task.encoder(inputs[None])), label[None])
+    def forward(self, inputs: Tensor, target: Tensor) -> Tensor:
+        return self.task.kind.loss(self.task.decode(self.task.encoder(inputs[None])), target[None])
 
 
 def run_private_steps(
@@ -97,12 +97,12 @@ def _set_sample_gradients(task: TaskModel, x: Tensor, y: Tensor, weights: list[n
     loss = _Loss(task)
     own = {name: weight for name, weight in loss.named_parameters() if weight.requires_grad}
 
-    def of_one(values: dict[str, Tensor], inputs: Tensor, label: Tensor) -> Tensor:
-        result: Tensor = functional_call(loss, values, (inputs, label))
+    def of_one(values: dict[str, Tensor], inputs: Tensor, target: Tensor) -> Tensor:
+        result: Tensor = functional_call(loss, values, (inputs, target))
         return result
 
     values = {name: weight.detach() for name, weight in own.items()}
-    gradients = vmap(grad(of_one), (None, 0, 0), randomness="different")(values, task.training_input(x), y)
+    gradients = vmap(grad(of_one), (None, 0, 0), randomness="different")(values, *task.training_batch(x, y))
     found = {id(own[name]): gradient for name, gradient in gradients.items()}
     for weight in weights:
         gradient = found[id(weight)] if id(weight) in found else weight.new_zeros(len(x), *weight.shape)

@@ -9,9 +9,9 @@ from fleetlearn.models.modules import kept_on_the_unit, seeded
 from fleetlearn.models.network import network_for
 from fleetlearn.privacy import accounting
 from fleetlearn.privacy.dp_sgd import run_private_steps
+from fleetlearn.privacy.eligibility import trains_only_the_encoder, why_not_private
 from fleetlearn.samples import Samples
 from fleetlearn.training.train import DIVERGED, LocalState, fit_decoder, is_healthy, train_round
-from fleetlink.config.privacy import why_not_private
 from fleetlink.protocol.jobs import Entropy, PublishOnly, TrainJob, TrainResult
 
 
@@ -39,7 +39,7 @@ def private_round(
 
     network, tasks = network_for(job.model, device), job.model.tasks
     samples = {name: samples[name] for name in sorted(tasks) if len(samples.get(name, ()))}
-    shared = {name: data for name, data in samples.items() if tasks[name].trains_only_the_encoder}
+    shared = {name: data for name, data in samples.items() if trains_only_the_encoder(tasks[name])}
     network.load_encoder(job.encoder)
     result = TrainResult()
     if shared:

@@ -1,6 +1,5 @@
 """Scores a model on samples that it was not trained on."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from fleetlearn.models.network import Network, TaskWeights
 from fleetlearn.samples import Array, Samples, spread
-from fleetlink.config.model_spec import TaskSpec
+from fleetlearn.tasks.metric import Errors
 from fleetlink.protocol.messages import LabelCheck
 from fleetlink.protocol.serving import Score
 
@@ -22,47 +21,34 @@ _BATCH = 32  # no more memory than a training step
 
 def evaluate(network: Network, task: str, weights: TaskWeights, test: Samples) -> Score:
     network.load_weights(task, weights)
-    return score(network.model.tasks[task], sample_errors(network, task, test))
+    return network.tasks[task].kind.metric.score(sample_errors(network, task, test))
 
 
 @torch.no_grad()
-def task_scores(network: Network, task: str, samples: Samples) -> Array:
-    """Logits or values, from the weights that `network` holds."""
+def task_outputs(network: Network, task: str, samples: Samples) -> Array:
+    """What the served graph would give, from the weights that `network` holds."""
     module = network.tasks[task].eval()
-    batches = (module.scores(network.tensor(samples.take(indices))) for indices in _in_order(samples, _BATCH))
+    batches = (module(network.tensor(samples.take(indices))) for indices in _in_order(samples, _BATCH))
     return np.concatenate([batch.cpu().numpy() for batch in batches])
 
 
 @torch.no_grad()
-def sample_errors(network: Network, task: str, samples: Samples) -> NDArray[np.float64]:
-    """Per sample: 1 for a wrong class, a regression's absolute error, or a custom task's loss."""
+def sample_errors(network: Network, task: str, samples: Samples) -> Errors:
     module = network.tasks[task].eval()
-    if module.spec.kind == "custom":
+    if module.kind.scored_by_loss:
         pairs = ((samples.take(one), samples.y[one]) for one in _in_order(samples, 1))
         return np.array([module.loss(network.tensor(x), network.tensor(y)).item() for x, y in pairs])
-    return errors_of(task_scores(network, task, samples), samples.y, module.spec)
-
-
-def errors_of(outputs: Array, targets: Array, task: TaskSpec) -> NDArray[np.float64]:
-    if task.classes:
-        return np.asarray((outputs.argmax(1) != targets) | ~np.isfinite(outputs).all(1), np.float64)
-    return np.asarray(np.abs(outputs - targets).mean(1), np.float64)
-
-
-def score(task: TaskSpec, errors: NDArray[np.float64]) -> Score:
-    mean = float(errors.mean())
-    if task.classes:
-        return Score(len(errors), accuracy=1 - mean)
-    return Score(len(errors), error=mean if math.isfinite(mean) else None)
+    return module.kind.errors(task_outputs(network, task, samples), samples.y)
 
 
 def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | None:
     """Cohen's kappa, and the kappa that the model expects. None where the samples are too few to tell.
 
+    It is for targets that are labels, and outputs that are their probabilities.
     An answer counts only if the car has that class too: the car's own may still be new to the model.
     """
     checked = spread(samples, _CHECKED_SAMPLES)
-    probabilities = torch.from_numpy(task_scores(network, task, checked)).softmax(1).numpy()
+    probabilities = task_outputs(network, task, checked)
     counts = np.isin(probabilities.argmax(1), samples.y)
     probabilities, labels = probabilities[counts], checked.y[counts]
     if len(labels) < _FEWEST_CHECKED or not np.isfinite(probabilities).all():

@@ -14,7 +14,6 @@ from fleetlearn.training.sgd import Sgd
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob, TrainResult
-from fleetlink.protocol.weighing import class_evidence
 from fleetlink.weights.layout import Parts
 
 # Far beyond any healthy weight, and small enough that products of a few stay finite in float32.
@@ -54,8 +53,7 @@ def train_round(
     samples = {name: samples[name] for name in sorted(job.model.tasks) if len(samples.get(name, ()))}
     states = dict(local.tasks) if local.trial == job.trial else {}
     for name, data in samples.items():
-        classes = job.model.tasks[name].classes
-        counts = np.bincount(data.y, minlength=len(classes)) if classes else TaskState().counts
+        counts = network.tasks[name].kind.class_counts(data.y)
         states[name] = replace(states.get(name, TaskState()), counts=counts)
 
     parts: Parts = {}
@@ -70,15 +68,13 @@ def train_round(
         if not (finite and is_healthy(network, parts, [states[name] for name in samples])):
             return TrainResult(problem=DIVERGED), local
 
-    return TrainResult(parts, evidence=_evidence(network, samples, states)), LocalState(job.trial, states)
+    return TrainResult(parts, evidence=_evidence(network, samples)), LocalState(job.trial, states)
 
 
-def _evidence(
-    network: Network, samples: Mapping[str, Samples], states: dict[str, TaskState]
-) -> dict[str, int]:
+def _evidence(network: Network, samples: Mapping[str, Samples]) -> dict[str, int]:
     evidence: Counter[str] = Counter()
     for name, data in samples.items():
-        count = class_evidence(states[name].counts) if network.model.tasks[name].classes else len(data)
+        count = network.tasks[name].kind.evidence(data.y)
         evidence.update(dict.fromkeys(network.trained_by([name]), count))
     return dict(evidence)
 
@@ -152,9 +148,8 @@ def run_steps(
 def try_training(network: Network, name: str) -> None:
     """Finds a loss that does not fit its decoder before any car does. It spoils the weights held."""
     task = network.start_training(name)
-    targets = np.zeros(2, np.int64) if task.spec.classes else np.zeros((2, task.spec.outputs), np.float32)
     with as_user_error(f"model {network.model.name}, tasks.{name} cannot be trained"), seeded(name):
-        task.loss(task.example(), network.tensor(targets))
+        task.loss(task.example(), network.tensor(task.kind.targets.zeros(2)))
 
 
 def is_healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:

@@ -6,9 +6,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from fleetlink.config.settings import Count, Section
-
-SPEED_WINDOW_S = 20
-SPEED_HORIZON_S = 5
+from fleetlink.config.sources import SourceName
 
 # Names become file names, topics and setting keys, also where letter case makes no difference.
 _SAFE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
@@ -30,7 +28,8 @@ class PartSpec(Section, frozen=True):
 
 
 class TaskSpec(Section, frozen=True):
-    kind: Literal["classification", "regression", "custom"] = "classification"
+    kind: str = "classification"
+    """One of those in `fleetlearn.tasks`, or your own as `package.file:Class`. It checks the other keys."""
     input: Literal["image", "signal"] = "image"
     """Images are uint8, H×W or H×W×3. Signals are float32."""
     shape: tuple[Count, ...] = (32, 32, 3)
@@ -39,14 +38,14 @@ class TaskSpec(Section, frozen=True):
     """Class names; a label is an index into them."""
     outputs: Count = 1
     """Values per sample, for a task without classes."""
-    source: Literal["user", "gnss_speed"] = "user"
-    """`gnss_speed`: the agent makes the samples, from the last 20 s of speed and the speed 5 s later."""
+    source: SourceName = "user"
+    """Who makes the samples."""
     part: str = "camera"
     """The part of the encoder that this task uses and trains."""
     stem: str | None = None
     """A local module before the encoder: `pixels`, `small-cnn` or `package.file:Class`."""
     decoder: str | None = None
-    """`anchors` (the default with classes), `linear` (the default without) or `package.file:Class`."""
+    """One that the kind offers, such as `anchors` or `linear`, or `package.file:Class`."""
     decoder_options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for your own decoder."""
     loss: str | None = None
@@ -54,7 +53,7 @@ class TaskSpec(Section, frozen=True):
     reconstruct: bool = False
     """Adds a local decoder that rebuilds the encoder's input, with a mean-squared error."""
     augment: bool = True
-    """Trains on images that are slightly turned, zoomed and shifted. Only for tasks with classes."""
+    """Trains on images that are changed at random, in the ways that the kind allows."""
     input_range: tuple[float, float] | None = None
     """A signal's usual lowest and highest value. The encoder sees them as −1 and 1."""
     output_range: tuple[float, float] | None = None
@@ -63,42 +62,23 @@ class TaskSpec(Section, frozen=True):
     """Every class that the task has had, in the order of its decoder's outputs. `update-model` keeps it."""
 
     def __post_init__(self) -> None:
-        if self.kind == "classification" and len(self.classes) < 2:
-            raise ValueError('a classification needs two classes or more, such as classes = ["dry", "wet"]')
-        if self.kind != "classification" and self.classes:
-            raise ValueError(f"a {self.kind} task has outputs, not classes")
         folded = {name.strip().casefold() for name in self.classes}
         if len(folded) < len(self.classes) or "" in folded:
             raise ValueError("each class needs a name of its own")
         if self.known_classes and not set(self.classes) <= set(self.known_classes):
             raise ValueError("known_classes lacks some of the classes. Leave it out: update-model keeps it")
-        if self.kind == "custom" and not (self.decoder and self.loss):
-            raise ValueError("a custom task needs a decoder and a loss")
-        if self.decoder == "anchors" and not self.classes:
-            raise ValueError("the anchors decoder needs classes")
         if not self.shape:
             raise ValueError("shape is empty")
         if self.input == "image" and (len(self.shape) < 2 or self.shape[2:] not in ((), (3,))):
             raise ValueError('an image\'s shape is [H, W] or [H, W, 3]. For other data set input = "signal"')
         if any(span and span[0] >= span[1] for span in (self.input_range, self.output_range)):
             raise ValueError("a range is [lowest, highest]")
-        if (self.input_range and self.input == "image") or (self.output_range and self.classes):
-            raise ValueError("input_range is for signals, and output_range for tasks without classes")
-        forecast = ("regression", "signal", (SPEED_WINDOW_S,), 1)
-        if self.source == "gnss_speed" and (self.kind, self.input, self.shape, self.outputs) != forecast:
-            raise ValueError(
-                f"gnss_speed makes a regression with one output, on a signal of [{SPEED_WINDOW_S}]"
-            )
+        if self.input_range and self.input == "image":
+            raise ValueError("input_range is for signals")
 
     @property
     def decoder_classes(self) -> tuple[str, ...]:
         return self.known_classes or self.classes
-
-    @property
-    def trains_only_the_encoder(self) -> bool:
-        """Nothing between its samples and its loss is the car's own, except the class counts."""
-        anchors = bool(self.classes) and self.decoder in (None, "anchors")
-        return anchors and not (self.stem or self.loss or self.reconstruct)
 
 
 class ModelSpec(Section, frozen=True):

@@ -4,9 +4,7 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import Count, Positive, Section
-from fleetlink.weights.layout import Layout
 
 
 class Privacy(Section, frozen=True):
@@ -56,18 +54,3 @@ class Spent(msgspec.Struct, frozen=True):
     @property
     def rounds(self) -> int:
         return sum(charge.rounds for charge in self.charges)
-
-
-def why_not_private(model: ModelSpec, layout: Layout) -> str | None:
-    parts = {task.part for task in model.tasks.values() if task.trains_only_the_encoder}
-    if not parts:
-        return (
-            f"every task of the model {model.name} has a decoder, stem or loss of the car's own, which would "
-            "carry its data into the encoder's gradient. Use classes with the default decoder, anchors"
-        )
-    if with_statistics := sorted(part for part in parts if f"{part}.statistics" in layout.parts):
-        return (
-            f"encoder.{with_statistics[0]} keeps running statistics of the samples, which no noise hides. "
-            "Freeze those layers, or use GroupNorm"
-        )
-    return None

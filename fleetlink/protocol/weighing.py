@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fleetlink.protocol.messages import Receipt, Version
 from fleetlink.weights.codec import norm
@@ -17,7 +16,6 @@ from fleetlink.weights.layout import Layout, Parts
 
 K = TypeVar("K")
 
-ONE_CLASS_EVIDENCE = 10  # one class alone shows no boundary, however many samples it has
 UNKNOWN_SHARE = 0.5  # of the cap, which is twice the median claim
 SLIGHT_SHARE = 0.1  # so light an update can do little harm, and says little about the others
 # Cosines between an update and the others' sum. Honest cars stay above about -0.03 (docs/methods.md).
@@ -28,13 +26,6 @@ FAR_BELOW = 0.06
 def staleness_weight(age: int) -> float:
     """FedBuff's weight for an update that is `age` versions late (Nguyen et al., 2022)."""
     return 1 / math.sqrt(1 + age)
-
-
-def class_evidence(counts: NDArray[np.int64]) -> int:
-    """The number of samples, with the largest class counted hardly beyond all the others."""
-    largest = int(counts.max())
-    others = int(counts.sum()) - largest
-    return others + min(largest, others + ONE_CLASS_EVIDENCE)
 
 
 def evidence_share(receipt: Receipt, part: str, base: Version) -> float:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from fleetlearn.models.modules import read
 from fleetlearn.models.network import TaskState, network_for
 from fleetlearn.samples import Samples
@@ -46,8 +44,7 @@ def train_pulled(
     counts = {}
     network.load_encoder(start.encoder)
     for task in tasks:
-        classes = job.model.tasks[task].classes
-        counts[task] = np.bincount(samples[task].y, minlength=len(classes)) if classes else TaskState().counts
+        counts[task] = network.tasks[task].kind.class_counts(samples[task].y)
         network.load_task(task, TaskState(start.decoders[task], counts[task]))
     if not run_steps(
         network, {task: samples[task] for task in tasks}, job.training, optimisers.values(), seed

@@ -16,6 +16,7 @@ from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState, run_job
 from epc_server.core.aggregation import optimizer_for
 from epc_server.core.issuer import evidence_caps
+from fleetlearn.model_file import load_model
 from fleetlearn.models.network import initial_encoder, network_for
 from fleetlearn.samples import Array, ArraySamples
 from fleetlearn.training.evaluate import evaluate
@@ -23,7 +24,6 @@ from fleetlearn.training.process import prepare_for_training
 from fleetlink.config.fleet import FleetSettings
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
-from fleetlink.io.models import load_model
 from fleetlink.protocol.jobs import TrainJob
 from fleetlink.weights.codec import Coded, decode_parts, encode_parts
 from fleetlink.weights.layout import Parts

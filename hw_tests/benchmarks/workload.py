@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.samples import Batch
 from agent.samples.batch import own_groups
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.datasets import load_digits, load_folder, subset
 
 MODEL = load_model("vision", seed=0)

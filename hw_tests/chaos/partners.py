@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from agent.samples import Batch
+from fleetlearn.tasks import kind_of
 from fleetlink.errors import UserError
 from fleetlink.protocol.served_status import DOUBTS
 from hw_tests.datasets import subset
@@ -44,7 +45,7 @@ def measure(
 ) -> Iterator[dict[str, Any]]:
     """The first car is the one that is scored, and the last is the partner."""
     lone, dealt = make_plan("alone", msgspec.structs.replace(scenario, vehicles=1, method="alone"))
-    if task not in dealt.test or not lone.model.tasks[task].classes:
+    if task not in dealt.test or not kind_of(lone.model.tasks[task]).targets.is_label:
         raise UserError(
             f"--task {task}: there are no labelled samples of it. Set data=DIR, or name another task."
         )

@@ -7,7 +7,9 @@ from hashlib import sha256
 
 import numpy as np
 
-from agent.core.gate import Errors, Gate, Held, Model
+from agent.core.gate import Gate, Held, Model
+from fleetlearn.tasks import kind_of
+from fleetlearn.tasks.metric import Errors
 from fleetlink.protocol.jobs import TrainJob, TrainResult
 from fleetlink.protocol.messages import Report
 from fleetlink.protocol.replica import Replica
@@ -40,7 +42,8 @@ class ServedFiles:
         pick = Pick(job.round, job.serving.digest)
         candidate = Model(pick, job.step, job.trial, job.step > 0, False, job.encoder)
         errors = self._errors if car in self._judges else None
-        choice = Gate(TASK, job.serving, partial(_model_of, job), errors, True).choose(before, candidate)
+        metric = kind_of(job.model.tasks[TASK]).metric
+        choice = Gate(TASK, job.serving, partial(_model_of, job), errors, metric).choose(before, candidate)
         served = choice.held.served
         assert served is not None
         self._check(car, job, before.served, served)

@@ -12,6 +12,7 @@ from agent.samples import Batch
 from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState
 from fleetlearn.samples import ArraySamples, spread
+from fleetlearn.tasks import kind_of
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob
 from fleetlink.protocol.policy import Policy
@@ -58,7 +59,7 @@ class Judge:
                     served = predictor.model
                 batches = (test.x[start : start + _BATCH] for start in range(0, len(test), _BATCH))
                 answers = np.concatenate([served.predict(batch).argmax(1) for batch in batches])
-                counts = np.bincount(self._cars[name][task].y, minlength=len(served.classes))
+                counts = kind_of(self._policy.model.tasks[task]).class_counts(self._cars[name][task].y)
                 cars.append(accuracies(answers, test.y, counts))
                 rounds.append(served.round)
             tasks[task] = _mean(cars)

@@ -12,9 +12,9 @@ from rich.table import Table
 from agent.runtime.status import Status
 from epc_server.folder.orders import PAUSED
 from epc_server.runtime.server import give_order
+from fleetlearn.model_file import load_model
 from fleetlearn.training.process import prepare_for_training
 from fleetlink.errors import UserError
-from fleetlink.io.models import load_model
 from fleetlink.protocol.policy import Policy
 from hw_tests.datasets import DIGITS_MODEL, load_digits, load_folder, partition, subset
 from hw_tests.demo import screen

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from agent.samples import Batch, read_labelled
 from agent.samples.batch import find_task
+from fleetlearn.model_file import BUILT_IN, load_model
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.io.models import BUILT_IN, load_model
 from hw_tests import datasets
 from hw_tests.datasets import TaskData
 from hw_tests.scenario import Scenario

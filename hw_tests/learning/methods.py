@@ -13,8 +13,9 @@ from agent.trainer.candidates import Means
 from agent.trainer.jobs import CarState, run_job
 from fleetlearn.models.network import TaskState, TaskWeights, initial_encoder, network_for
 from fleetlearn.samples import Array, Samples
-from fleetlearn.training.evaluate import evaluate, task_scores
-from fleetlink.config.model_spec import ModelSpec
+from fleetlearn.tasks import kind_of
+from fleetlearn.training.evaluate import sample_errors, task_outputs
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob, TrainResult
 from fleetlink.weights.frozen import split_frozen
@@ -22,7 +23,7 @@ from fleetlink.weights.layout import Layout, Parts
 from hw_tests.scenario import Scenario
 
 Figures = dict[str, float]
-"""`own_mix` and `all_class`, or `error` for a task without classes."""
+"""By the names that `figure_names` gives."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,11 @@ def serving(model: ModelSpec, task: str, encoder: Parts, state: TaskState) -> Se
     return Serves(network_for(model).task_weights(task, encoder, state), state.counts)
 
 
+def figure_names(task: TaskSpec) -> tuple[str, ...]:
+    """A car has a mix of its own only where each sample has one class."""
+    return ("own_mix", "all_class") if kind_of(task).targets.is_label else ("error",)
+
+
 def figures(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) -> list[Figures]:
     """Cars that serve the same weights share one pass over the test set."""
     network, passes = network_for(model), dict[bytes, Any]()
@@ -108,13 +114,14 @@ def figures(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) 
     results = []
     for car in cars:
         key = car.weights.digest()
-        if not model.tasks[task].classes:
-            error = evaluate(network, task, car.weights, test).error
-            results.append({"error": float("nan") if error is None else error})
+        if not network.tasks[task].kind.targets.is_label:
+            network.load_weights(task, car.weights)
+            error = float(sample_errors(network, task, test).mean())
+            results.append({"error": error if np.isfinite(error) else float("nan")})
             continue
         if key not in passes:
             network.load_weights(task, car.weights)
-            passes[key] = task_scores(network, task, test).argmax(1)
+            passes[key] = task_outputs(network, task, test).argmax(1)
         results.append(accuracies(passes[key], test.y, car.counts))
     return results
 

@@ -8,6 +8,7 @@ from agent.hil import cable as wire
 from epc_server.report.run import Run
 from fleetlink.security.identity import SECRET_BYTES
 from hw_tests.learning.data import Dealt
+from hw_tests.learning.methods import figure_names
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
 from hw_tests.realtime import outfit
@@ -87,10 +88,7 @@ class MixedRun(FleetRun):
 
 def blank_figures(name: str, plan: Plan) -> dict[str, Any]:
     """The keys that an expectation may name."""
-    tasks = {
-        task: dict.fromkeys(("own_mix", "all_class") if plan.model.tasks[task].classes else ("error",))
-        for task in plan.tasks.get(name, ())
-    }
+    tasks = {task: dict.fromkeys(figure_names(plan.model.tasks[task])) for task in plan.tasks.get(name, ())}
     return {"round": 0, "has_fleet_encoder": False} | _deeds(name, Run()) | {"tasks": tasks}
 
 

@@ -60,9 +60,8 @@ def learnt_by(result: wire.Result, model: ModelSpec, samples: Mapping[str, Batch
         for task in model.tasks
     }
     counted = {
-        task: TaskState(counts=np.bincount(batch.y, minlength=len(classes)))
+        task: TaskState(counts=network.tasks[task].kind.class_counts(batch.y))
         for task, batch in samples.items()
-        if (classes := model.tasks[task].classes)
     }
     return CarState(LocalState(tasks=counted), {task: Held(each) for task, each in served.items() if each})
 

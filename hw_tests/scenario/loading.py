@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from fleetlearn import model_file
 from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
-from fleetlink.io import models
 from fleetlink.io.files import read_toml
 from hw_tests.mobility.sources import GENERATED, track_files
 from hw_tests.scenario import expectations
@@ -60,7 +60,7 @@ def _with_paths(scenario: Scenario, locate: Callable[[str], str]) -> Scenario:
     return replace(
         scenario,
         mobility=mobility.lower() if mobility.lower() in GENERATED else locate(mobility),
-        model=model.lower() if model.lower() in models.BUILT_IN else locate(model),
+        model=model.lower() if model.lower() in model_file.BUILT_IN else locate(model),
         data=optional(scenario.data),
         tasks={task: TaskFiles(optional(of.train), optional(of.test)) for task, of in scenario.tasks.items()},
         cars={

@@ -10,9 +10,9 @@ import msgspec
 from agent.settings import UnitSettings
 from epc_server.core.aggregation import try_out
 from epc_server.folder.settings import EpcSettings
+from fleetlearn.privacy.eligibility import why_not_private
 from fleetlink.config.fleet import FleetSettings
 from fleetlink.config.model_spec import ModelSpec
-from fleetlink.config.privacy import why_not_private
 from fleetlink.config.settings import Table, build_settings
 from fleetlink.errors import UserError
 from fleetlink.weights.layout import Layout, Parts

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from agent.benchmark.camera import Film, latency
 from agent.benchmark.rehearsal import noise
 from agent.cli import main
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from hw_tests.local_fleet import LocalFleet
 

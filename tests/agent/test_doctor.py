@@ -13,7 +13,7 @@ from agent.doctor import CHECKS, board, learning, links, training
 from agent.governor.sensors import Board
 from agent.samples import Batch
 from epc_server.admin.certificates import Authority
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from hw_tests.local_fleet import EPC, LocalFleet
 from tests import needs

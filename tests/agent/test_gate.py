@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from agent.core.gate import Gate, Held, Model
+from fleetlearn.tasks.classification import Classification
 from fleetlink.protocol.jobs import ServingOrders
 from fleetlink.protocol.serving import Pick
 
@@ -19,7 +20,9 @@ def spread_errors(each):
 
 def gate(judges=True, at_hand=(), errors=spread_errors, **orders):
     models = {each.pick: each for each in at_hand}
-    return Gate("signs", ServingOrders(**orders), models.get, errors if judges else None, has_classes=True)
+    return Gate(
+        "signs", ServingOrders(**orders), models.get, errors if judges else None, Classification.metric
+    )
 
 
 def after(chooser, *candidates, held=None):

@@ -14,7 +14,7 @@ from agent import Predictor
 from agent.samples import Batch
 from epc_server.admin.models import build_model
 from epc_server.cli import main
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.local_fleet import LocalFleet
 from tests.fleetlearn import toy
 from tests.fleetlearn.resnet import ResNet18

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 from agent.cli import main as vehicle_agent
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
+from fleetlearn.model_file import load_model
 from fleetlearn.privacy import private_round
 from fleetlink.config.privacy import Charge, Privacy, Spent
-from fleetlink.io.models import load_model
 from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.jobs import TrainResult
 from fleetlink.protocol.messages import Report

@@ -15,8 +15,8 @@ from PIL import Image
 from agent.samples.store.sample_store import SampleStore
 from epc_server.admin.creation import create_fleet, enroll
 from epc_server.folder.fleet import Fleet
+from fleetlearn.model_file import load_model
 from fleetlink.config.address import BrokerAddress
-from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL
 from tests import needs
 from tests.deploy.bundle import DEPLOY, SOURCE, model_wheel, run, small_bundle

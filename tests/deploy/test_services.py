@@ -14,10 +14,10 @@ import tomli_w
 
 from epc_server.admin.creation import create_fleet, enroll
 from epc_server.folder.fleet import Fleet
+from fleetlearn.model_file import load_model
 from fleetlink.config.address import BrokerAddress
 from fleetlink.config.settings import merge
 from fleetlink.io.files import read_toml
-from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from tests.agent.position.receiver import rmc
 from tests.deploy.bundle import model_wheel, small_bundle

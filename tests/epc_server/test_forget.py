@@ -18,8 +18,8 @@ from epc_server.folder.fleet import Fleet
 from epc_server.folder.forgotten import Eraser
 from epc_server.folder.status import fleet_status
 from epc_server.report import read_events
+from fleetlearn.model_file import load_model
 from fleetlink.io.event_log import log_files
-from fleetlink.io.models import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import EPC, LocalFleet, free_port
 from tests.recorded_road import RecordedRoad

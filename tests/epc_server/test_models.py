@@ -11,12 +11,12 @@ import torch
 
 from agent.serving.inference import ServedModel
 from epc_server.admin.models import build_model, export_encoder
+from fleetlearn.model_file import load_model
 from fleetlearn.models.modules import float_state
 from fleetlearn.models.network import Network, initial_encoder
 from fleetlearn.onnx.served_file import fill
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
-from fleetlink.io.models import load_model
 from tests.fleetlearn import toy
 
 MODELS = [

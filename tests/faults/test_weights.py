@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from fleetlearn.tasks import kind_of
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.protocol.jobs import TrainResult
 from fleetlink.protocol.messages import LabelCheck
 from fleetlink.protocol.serving import Score, Served
-from fleetlink.protocol.weighing import class_evidence
 from fleetlink.weights.codec import norm
 from fleetlink.weights.layout import Layout, Part
 from tests.faults import cars
@@ -59,7 +60,8 @@ def named(road):
     ("counts", "evidence"), [([0, 5], 5), ([9000, 0], 10), ([900, 20, 20], 90), ([50] * 4, 200)]
 )
 def test_one_class_is_little_evidence_however_many_samples_it_has(counts, evidence):
-    assert class_evidence(np.array(counts)) == evidence
+    kind = kind_of(TaskSpec(classes=tuple(map(str, range(len(counts))))))
+    assert kind.evidence(np.repeat(range(len(counts)), counts)) == evidence
 
 
 @pytest.mark.parametrize("fleet", [lone_cars, cluster])

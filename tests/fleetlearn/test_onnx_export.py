@@ -2,9 +2,9 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, load
 
+from fleetlearn.model_file import BUILT_IN, load_model
 from fleetlearn.models.network import Network
 from fleetlearn.onnx.export import export_task
-from fleetlink.io.models import BUILT_IN, load_model
 from tests.fleetlearn import toy
 
 MODELS = [*(load_model(name, 1) for name in BUILT_IN), toy.with_camera(toy.WithStatistics)]

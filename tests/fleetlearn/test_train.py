@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch.nn import functional
 
+from fleetlearn.model_file import load_model
 from fleetlearn.models.network import Network, TaskState, network_for
 from fleetlearn.samples import ArraySamples, shuffled_batches
 from fleetlearn.training.train import LocalState, train_round
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.training import Training
-from fleetlink.io.models import load_model
 from tests.fleetlearn import toy
 
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
+from fleetlearn.model_file import load_model
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.io.models import load_model
 
 TASK = '[tasks.road]\nclasses = ["dry", "wet"]\n'
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from agent.trainer.candidates import Means
+from fleetlearn.model_file import load_model
 from fleetlearn.models.network import initial_encoder
 from fleetlearn.samples import ArraySamples
 from fleetlearn.training.train import LocalState, train_round
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
-from fleetlink.io.models import load_model
 from fleetlink.protocol.jobs import TrainJob
 from hw_tests.baselines import baseline
 from hw_tests.baselines.task_models import TaskModels

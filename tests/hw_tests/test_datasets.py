@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from agent.samples import Batch, read_labelled
+from fleetlearn.model_file import load_model
 from fleetlink.errors import UserError
-from fleetlink.io.models import load_model
 from hw_tests.datasets import (
     DIGITS_MODEL,
     TaskData,

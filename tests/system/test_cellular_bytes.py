@@ -24,7 +24,7 @@ from tests import needs
 
 
 def test_a_unit_keeps_its_budget_says_so_and_remembers_it_after_a_power_cut(tmp_path):
-    from fleetlink.io.models import load_model
+    from fleetlearn.model_file import load_model
     from hw_tests.datasets import DIGITS_MODEL
     from hw_tests.local_fleet import LocalFleet
 

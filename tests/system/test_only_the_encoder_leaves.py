@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from fleetlearn.model_file import load_model
 from fleetlearn.models.network import initial_encoder
 from fleetlearn.samples import ArraySamples
 from fleetlearn.training.train import LocalState, train_round
-from fleetlink.io.models import load_model
 from fleetlink.transport.frames import Frames
 from fleetlink.wire import pack
 from tests.road import Road

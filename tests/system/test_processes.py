@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from epc_server.cli import main as epc_server
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.datasets import DIGITS_MODEL, load_digits
 from hw_tests.local_fleet import EPC, LocalFleet
 from tests import needs

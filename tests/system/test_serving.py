@@ -12,7 +12,7 @@ from agent import Predictor
 from agent.cli import main as vehicle_agent
 from agent.samples.store.sample_store import SampleStore
 from epc_server.cli import main as epc_server
-from fleetlink.io.models import load_model
+from fleetlearn.model_file import load_model
 from hw_tests.datasets import load_digits, subset
 from hw_tests.local_fleet import LocalFleet
 

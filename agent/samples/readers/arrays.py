@@ -22,13 +22,13 @@ from agent.samples.batch import (
     batch_size,
     check_shape,
     fit_inputs,
-    fit_targets,
     group_of,
     own_groups,
     unlabelled,
 )
-from agent.samples.errors import Unfit
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
 
 MAX_SAMPLES = 10_000_000  # more than any unit's store holds
 MAX_ARRAY_BYTES = 16 << 30  # unpacked; it bounds the time that a small file can cost
@@ -89,7 +89,7 @@ def read_npz(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
             raise Unfit(
                 f"it has no array named {'y' if x else 'x'}, only {found}. Use np.savez(FILE, x=x, y=y)"
             )
-        classes = rows((CLASSES_NAME,)) if labelled and spec.classes else None
+        classes = rows((CLASSES_NAME,)) if labelled and kind_of(spec).targets.is_label else None
         yield from _batches(x, y, groups, spec, _names(classes) if classes else None)
 
 
@@ -133,7 +133,7 @@ def _batches(
         if rows.shape[0] != x.shape[0]:
             raise Unfit(f"x has {x.shape[0]:,} samples, but {rows.name} has {rows.shape[0]:,}")
     if y:
-        fit_targets(np.empty((0, *y.shape[1:])), spec)
+        kind_of(spec).fit_targets(np.empty((0, *y.shape[1:])))
     if groups and math.prod(groups.shape[1:]) != 1:
         raise Unfit(f"{groups.name} must hold one value per sample")
     step = batch_size(spec)
@@ -146,7 +146,7 @@ def _batches(
         names = groups.read(count).ravel().tolist() if groups else None
         numbers = np.array([group_of(name) for name in names], np.int64) if names else own_groups(inputs)
         targets = y.read(count) if classes is None else _named(y.read(count), classes)
-        yield Batch(inputs, fit_targets(targets, spec), numbers)
+        yield Batch(inputs, kind_of(spec).fit_targets(targets), numbers)
     for rows in arrays:
         rows.finish()
 

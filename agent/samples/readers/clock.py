@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import pairwise
 from statistics import median
 
-from agent.samples.errors import Unfit
 from agent.samples.readers.sheet import Sheet
+from fleetlink.errors import Unfit
 
 DAY_S = 86_400
 _SECONDS_PER_UNIT = {

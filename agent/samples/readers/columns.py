@@ -4,12 +4,14 @@ import math
 import re
 from typing import NamedTuple
 
-from agent.samples.errors import Unfit
+from agent.samples.readers import speed_log
 from agent.samples.readers.arrays import GROUP_NAMES
 from agent.samples.readers.clock import Clock, time_columns
 from agent.samples.readers.request import Request
 from agent.samples.readers.sheet import Sheet
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
 
 NO_COLUMN = "none"
 TARGET = re.compile(r"(?:label|class|target)(?:_?(?:id|name|\d+))?")
@@ -84,7 +86,7 @@ def _fitting(spec: TaskSpec) -> tuple[int, int]:
 
 
 def _targets(sheet: Sheet, spec: TaskSpec, free: list[int], inputs: list[int], labelled: bool) -> list[int]:
-    names, fitting, outputs = sheet.names, _fitting(spec), 1 if spec.classes else spec.outputs
+    names, fitting, outputs = sheet.names, _fitting(spec), kind_of(spec).targets.size
     targets = [column for column in free if TARGET.fullmatch(names[column])]
     axes = "x" in names and "y" in names and len(free) in fitting  # as an accelerometer's x, y and z
     if not targets and not axes and "z" not in names:
@@ -109,15 +111,16 @@ def _check_counts(
     size, channels = _fitting(spec)
     if len(inputs) not in (size, channels):
         steps = f" (or {channels}, with a row per time step)" if channels != size else ""
-        log = ". A speed log needs the columns time and speed_mps" if spec.source == "gnss_speed" else ""
         raise Unfit(
             f"this task takes {size} input columns{steps}, but the file has {len(inputs)}: "
-            f"{sheet.titles(inputs) or 'none holds numbers'}. Name the right ones with --inputs{log}"
+            f"{sheet.titles(inputs) or 'none holds numbers'}. Name the right ones with --inputs"
+            + speed_log.hint(spec)
         )
-    outputs = 1 if spec.classes else spec.outputs
+    stored = kind_of(spec).targets
+    outputs = stored.size
     if targets is not None and len(targets) != outputs:
         candidates = sheet.titles(targets if len(targets) > outputs else sorted({*free, *targets}))
-        wanted = "label" if spec.classes else "target" if outputs == 1 else f"target 1 to target {outputs}"
+        wanted = "label" if stored.is_label else "target" if outputs == 1 else f"target 1 to target {outputs}"
         raise Unfit(
             f"the file has {len(targets)} columns for what is to be learnt. It needs: {wanted}. "
             f"Name {'it' if outputs == 1 else 'them'} with --target{candidates and f', from: {candidates}'}"

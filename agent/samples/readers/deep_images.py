@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from agent.samples.errors import Unfit
+from fleetlink.errors import Unfit
 
 MIN_PEAK = 1 << 12  # below it, fewer than 16 of the 256 levels would be left
 _FULL_PPM = re.compile(rb"P6(?:\s|#.*\n)+\d+(?:\s|#.*\n)+\d+(?:\s|#.*\n)+65535\s")

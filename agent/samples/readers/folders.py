@@ -17,12 +17,13 @@ from agent.samples.batch import (
     group_of,
     unlabelled,
 )
-from agent.samples.errors import Unfit
-from agent.samples.labels import label_of
 from agent.samples.readers.images import SUFFIXES, read_image
 from agent.samples.readers.request import Request
 from agent.samples.readers.sheet import Sheet
+from fleetlearn.tasks import kind_of
+from fleetlearn.tasks.labels import label_of
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
 
 MAX_DEPTH = 16
 _GTSRB_FRAME = re.compile(r"(?:\d{5}_)?(?P<track>\d{5})_\d{5}")  # some copies put the class first
@@ -40,7 +41,7 @@ def read_images(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]
     skipped, bits = request.skipped, request.hints.bits
     if not request.labelled:
         return _inputs(_images_under(path, skipped) if path.is_dir() else [path], spec, bits)
-    if not spec.classes:
+    if not kind_of(spec).targets.is_label:
         raise Unfit("this task needs values for each image, which folders do not give. Use an npz file")
     if path.is_dir():
         return _batches(_find(path, spec, skipped), spec, skipped, bits)

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from agent.samples.batch import Array
-from agent.samples.errors import Unfit
 from agent.samples.readers.deep_images import to_8_bits
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".ppm", ".pgm", ".pbm", ".pnm"}
 MAX_PIXELS = 40_000_000  # 160 MB once decoded. JPEG is decoded at a smaller scale, so larger photos pass

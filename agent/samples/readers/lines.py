@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.samples.errors import Unfit
+from fleetlink.errors import Unfit
 from fleetlink.io.text import encoding_of
 
 MAX_LINE_CHARS = 1 << 20  # about 50,000 values

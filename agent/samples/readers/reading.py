@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from agent.samples.batch import Array, Batch, printable
-from agent.samples.errors import Unfit
 from agent.samples.readers.request import Hints, Request
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.errors import UserError
+from fleetlink.errors import Unfit, UserError
 
 
 def read_inputs(

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from agent.samples.errors import Unfit
 from agent.samples.readers.cells import column_name, decimal_mark, is_missing, marks, to_number
 from agent.samples.readers.cut_row import is_cut_off
 from agent.samples.readers.lines import MAX_LINE_CHARS, TORN, find_encoding, read_lines
+from fleetlink.errors import Unfit
 
 _PREVIEW_ROWS = 100
 _SNIFFED_CHARS = 1 << 15

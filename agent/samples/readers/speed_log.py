@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from agent.samples.batch import CUT_OFF, Batch, Skipped, unlabelled
-from agent.samples.errors import Unfit
 from agent.samples.readers.clock import Clock, time_columns
 from agent.samples.readers.request import Hints, Request
 from agent.samples.readers.sheet import Sheet
-from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, MPS_PER_UNIT, EverySecond, SpeedWindows
-from fleetlink.config.model_spec import SPEED_HORIZON_S, SPEED_WINDOW_S
+from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, MPS_PER_UNIT, EverySecond, SpeedWindows, takes_speed
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.config.sources import SPEED_HORIZON_S, SPEED_WINDOW_S
+from fleetlink.errors import Unfit
 
 _PER = "_?(?:per_?|p)?"
 _HOUR, _SECOND = "(?:hour|hr|h)", "(?:second|sec|s)"
@@ -35,6 +36,17 @@ _OTHER = re.compile(
 
 def is_speed(name: str) -> bool:
     return bool(re.search(_SPEED, name))
+
+
+def is_log_for(task: TaskSpec, sheet: Sheet, hints: Hints) -> bool:
+    """A sheet with a column for each second of speed holds finished samples instead."""
+    has_speed = hints.speed or sum(map(is_speed, sheet.names)) in range(1, SPEED_WINDOW_S)
+    return takes_speed(task) and bool(has_speed) and not hints.inputs
+
+
+def hint(task: TaskSpec) -> str:
+    """Ends the error about a sheet that does not fit the task."""
+    return ". A speed log needs the columns time and speed_mps" if takes_speed(task) else ""
 
 
 class SpeedLog:

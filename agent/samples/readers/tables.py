@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from agent.samples.batch import CUT_OFF, Batch, Skipped, batch_size, digest, group_of, unlabelled
-from agent.samples.errors import Unfit
-from agent.samples.labels import class_named, label_of
 from agent.samples.readers import speed_log
 from agent.samples.readers.cells import column_name, is_missing
 from agent.samples.readers.columns import TARGET, Columns, Y, choose_columns
 from agent.samples.readers.request import Request
 from agent.samples.readers.sheet import Sheet
+from fleetlearn.tasks import Targets, kind_of
+from fleetlearn.tasks.labels import class_named, label_of
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
 
 SUFFIXES = (".csv", ".tsv")
 WINDOWS_PER_GROUP = 10  # neighbouring windows of a log are alike
@@ -52,8 +53,7 @@ def read_csv(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     sheet = Sheet(path, is_key)
     if sheet.is_empty():
         return
-    has_speed = hints.speed or sum(map(speed_log.is_speed, sheet.names)) in range(1, spec.shape[0])
-    if spec.source == "gnss_speed" and has_speed and not hints.inputs:
+    if speed_log.is_log_for(spec, sheet, hints):
         log = speed_log.SpeedLog(sheet, hints)
         taken, samples = log.describe(), log.samples(request)
     else:
@@ -67,6 +67,8 @@ def read_csv(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
 def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -> Iterator[Batch]:
     """Windows of time steps cross no missing value, no gap in time, and no change of label or group."""
     steps, clock = math.prod(spec.shape) // len(columns.inputs), columns.clock
+    kind = kind_of(spec)
+    stored = kind.targets
     window: list[list[float]] = []
     run: object = None
     made = group = line = 0
@@ -79,7 +81,7 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
 
     for line, cells in sheet.rows():
         values = [sheet.number(cells[column], line) for column in columns.inputs] if cells else []
-        y = _target(sheet, [cells[column] for column in columns.targets], line, spec) if cells else []
+        y = _target(sheet, [cells[column] for column in columns.targets], line, stored) if cells else []
         if cells is None or any(map(math.isnan, values + y)):
             if not columns.targets:
                 raise Unfit(f"line {line} {'lacks a value' if cells else 'was cut off'}")
@@ -87,7 +89,7 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
             drop_window()
             continue
         name = "" if columns.group is None else cells[columns.group]
-        if run != (this_run := (name, y if spec.classes else None)):
+        if run != (this_run := (name, y if stored.is_label else None)):
             drop_window()
             run, made = this_run, 0
         if clock:
@@ -106,16 +108,17 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
         if name or steps == 1 or made % WINDOWS_PER_GROUP == 0:
             group = group_of(name) if name else digest(x.tobytes())
         made += 1
-        yield Batch(x, np.array(y, np.int64) if spec.classes else np.array([y], "<f4"), np.array([group]))
+        target = np.array(y, stored.dtype) if stored.is_label else kind.fit_targets(np.array([y]))
+        yield Batch(x, target, np.array([group]))
     drop_window()
 
 
-def _target(sheet: Sheet, cells: list[str], line: int, spec: TaskSpec) -> list[float]:
+def _target(sheet: Sheet, cells: list[str], line: int, stored: Targets) -> list[float]:
     """NaN where a value is missing."""
-    if not spec.classes:
+    if not stored.is_label:
         return [sheet.number(cell, line) for cell in cells]
     try:
-        return [_label(sheet, cell, spec.classes) for cell in cells]
+        return [_label(sheet, cell, stored.classes) for cell in cells]
     except Unfit as error:
         raise Unfit(f"line {line}: {error}") from None
 

@@ -23,7 +23,7 @@ BEGIN;
 CREATE TABLE store (revision INTEGER NOT NULL, max_mb REAL NOT NULL);
 INSERT INTO store VALUES (0, {SampleSettings().max_mb});
 CREATE TABLE tasks (task TEXT PRIMARY KEY, form BLOB NOT NULL);
--- `label` is 0 and `y` is set in a task without classes. `x` comes last, so scans need not read it.
+-- `label` is 0 and `y` is set where the target is not a label. `x` comes last, so scans need not read it.
 CREATE TABLE samples (
     id INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT NOT NULL, split TEXT NOT NULL, label INTEGER NOT NULL,
     fingerprint INTEGER NOT NULL, grp INTEGER NOT NULL, y BLOB, x BLOB NOT NULL

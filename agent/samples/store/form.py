@@ -1,12 +1,15 @@
 """What stored bytes and labels mean. A task whose shape has changed has samples in several forms."""
 
 import sqlite3
+from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from agent.samples.batch import input_dtype
-from fleetlink.config.classes import match_classes
+from fleetlearn.tasks import kind_of
+from fleetlink.config.classes import match_classes, plain_name
 from fleetlink.config.model_spec import TaskSpec
 
 
@@ -16,23 +19,40 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
     classes: tuple[str, ...]
     """A stored label is a place in this list. It only grows, whatever happens to the model's list."""
     outputs: int
+    """How many values a target has. 0 if it is a label."""
     columns: tuple[str, ...] = ()
     """The names of the inputs, if they came from a table with a header."""
+    y_dtype: str = "<f4"
+    y_classes: tuple[str, ...] = ()
+    """The classes that a target's values stand for. Unlike labels, they do not fit another list."""
 
     @classmethod
     def of(cls, spec: TaskSpec) -> "Form":
-        return cls(input_dtype(spec).str, spec.shape, spec.classes, 0 if spec.classes else spec.outputs)
+        dtype, targets = input_dtype(spec).str, kind_of(spec).targets
+        if targets.is_label:
+            return cls(dtype, spec.shape, targets.classes, 0)
+        y_classes = tuple(map(plain_name, targets.classes))
+        return cls(dtype, spec.shape, (), targets.size, (), np.dtype(targets.dtype).str, y_classes)
+
+    @property
+    def has_labels(self) -> bool:
+        """Labels go into the `label` column, and other targets into `y` as their bytes."""
+        return not self.outputs
+
+    @property
+    def target_dtype(self) -> np.dtype[Any]:
+        return np.dtype("<i8") if self.has_labels else np.dtype((self.y_dtype, (self.outputs,)))
 
     @property
     def is_image(self) -> bool:
         return self.dtype == "|u1"
 
     def fits(self, other: "Form") -> bool:
-        return (self.dtype, self.shape, self.outputs) == (other.dtype, other.shape, other.outputs)
+        return replace(self, classes=other.classes, columns=other.columns) == other
 
     def labels_in(self, other: "Form") -> list[int | None]:
-        """For each label, the label of its class in `other`, or None. Without classes the one label is 0."""
-        return match_classes(self.classes, other.classes) if self.classes else [0]
+        """For each label, the label of its class in `other`, or None. Other targets all have the label 0."""
+        return match_classes(self.classes, other.classes) if self.has_labels else [0]
 
     def with_classes(self, classes: tuple[str, ...]) -> "Form":
         """Known classes keep their labels and take the new spelling. The others are appended."""

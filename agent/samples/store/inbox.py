@@ -43,7 +43,8 @@ class InboxFile:
     def append(self, batch: Batch) -> int:
         """Returns the bytes that the samples take. After an OSError none of them is kept."""
         records = np.empty(len(batch.x), self._record)
-        records["x"], records["y"], records["group"] = batch
+        records["x"], records["group"] = batch.x, batch.groups
+        records["y"] = batch.y.reshape(records["y"].shape)
         records["crc"] = _checksums(records)
         while not self._append(records.tobytes()):
             self._path, self._size_bytes = self._new_path(), 0
@@ -120,8 +121,9 @@ def _held(path: Path, mode: str) -> Iterator[Any]:
 
 
 def _record(form: Form) -> np.dtype[Any]:
-    y = ("y", "<i8", ()) if form.classes else ("y", "<f4", (form.outputs,))
-    return np.dtype([("x", form.dtype, form.shape), y, ("group", "<i8"), ("crc", "<u4")])
+    return np.dtype(
+        [("x", form.dtype, form.shape), ("y", form.target_dtype), ("group", "<i8"), ("crc", "<u4")]
+    )
 
 
 def _checksums(records: np.ndarray[Any, Any]) -> list[int]:

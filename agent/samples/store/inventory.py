@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agent.samples.store.database import SPLITS, Split
 from agent.samples.store.form import Form, stored_forms, task_of
+from fleetlearn.tasks import installed_kind
 from fleetlink.config.model_spec import ModelSpec
 
 
@@ -47,7 +48,7 @@ def take_inventory(db: sqlite3.Connection, model: ModelSpec) -> Inventory:
     # The tally is read first: forms only grow, so those read after it explain all its labels.
     tally = db.execute("SELECT task, split, label, samples FROM tally WHERE samples > 0").fetchall()
     forms, inventory = stored_forms(db), Inventory()
-    wanted = {task: Form.of(spec) for task, spec in model.tasks.items()}
+    wanted = {task: Form.of(spec) for task, spec in model.tasks.items() if installed_kind(spec)}
     labels = {
         key: form.labels_in(wanted[task_of(key)])
         for key, form in forms.items()
@@ -55,8 +56,10 @@ def take_inventory(db: sqlite3.Connection, model: ModelSpec) -> Inventory:
     }
     for key, split, label, samples in tally:
         task, form = task_of(key), forms[key]
-        if task not in wanted:
+        if task not in model.tasks:
             inventory.unused.append(Unused(task, "task", task, samples, key, label))
+        elif task not in wanted:
+            continue  # without its kind nobody can tell, and `drop_unused` must not take them
         elif key not in labels:
             inventory.unused.append(Unused(task, "shape", _shape(form), samples, key, label))
         elif labels[key][label] is None:

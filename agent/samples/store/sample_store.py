@@ -118,7 +118,12 @@ class SampleStore:
             last_old_id = value(db, "SELECT max(id) FROM samples")
             for batch in batches:
                 _insert(
-                    db, key, form, batch._replace(y=labels[batch.y]) if form.classes else batch, test, added
+                    db,
+                    key,
+                    form,
+                    batch._replace(y=labels[batch.y]) if form.has_labels else batch,
+                    test,
+                    added,
                 )
                 if test:
                     check_test_share(db, cap_bytes(db))
@@ -196,7 +201,7 @@ def _insert(db: sqlite3.Connection, key: str, form: Form, batch: Batch, test: bo
 
     for inputs, target, group in zip(batch.x, batch.y, batch.groups.tolist(), strict=True):
         x = inputs.tobytes()
-        label, y = (int(target), None) if form.classes else (0, target.tobytes())
+        label, y = (int(target), None) if form.has_labels else (0, target.tobytes())
         # A picture has one class, but the same signal may well be followed by different values.
         fingerprint = digest(x + y if y and not form.is_image else x)
         found = db.execute(

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from agent.samples.batch import Array
 from agent.samples.store.database import Split
 from agent.samples.store.form import Form, find_form
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 
 
@@ -23,7 +24,8 @@ class Snapshot:
     def __init__(self, db: sqlite3.Connection | None, task: str, spec: TaskSpec, splits: Sequence[Split]):
         self._db, self._form = db, Form.of(spec)
         self.close = weakref.finalize(self, db.close if db else lambda: None)
-        column, dtype = ("label", "i8") if spec.classes else ("y", f"V{4 * spec.outputs}")
+        has_labels, size_bytes = self._form.has_labels, self._form.target_dtype.itemsize
+        column, dtype = ("label", "i8") if has_labels else ("y", f"V{size_bytes}")
         rows, stored = np.empty(0, [("id", "i8"), ("y", dtype)]), self._form
         if db:
             db.execute("PRAGMA cache_size = -64")  # KiB; a round hardly ever reads a page twice
@@ -34,11 +36,11 @@ class Snapshot:
             rows = np.fromiter(db.execute(query, (key, *splits)), rows.dtype)
         order = np.argsort(rows["id"])
         ids, y = rows["id"][order], rows["y"][order]
-        if spec.classes:
+        if has_labels:
             y = np.array([-1 if label is None else label for label in stored.labels_in(self._form)])[y]
             self._ids, self.y = ids[y >= 0], y[y >= 0]
         else:
-            self._ids, self.y = ids, y.view("<f4").reshape(-1, spec.outputs)
+            self._ids, self.y = ids, y.view(self._form.y_dtype).reshape(-1, *kind_of(spec).targets.shape)
 
     def __len__(self) -> int:
         return len(self._ids)

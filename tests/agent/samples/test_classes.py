@@ -16,16 +16,17 @@ from agent.doctor import learning
 from agent.doctor.finding import Examination
 from agent.runtime import supervisor
 from agent.runtime.supervisor import Supervisor
-from agent.samples.batch import Batch, fit_targets
-from agent.samples.errors import Unfit
-from agent.samples.labels import label_of
+from agent.samples.batch import Batch
 from agent.samples.store.form import Form
 from agent.samples.store.inbox import InboxFile
 from agent.samples.store.sample_store import SampleStore
 from agent.settings import load_settings
+from fleetlearn.tasks import kind_of
+from fleetlearn.tasks.labels import label_of
 from fleetlink.config.classes import plain_name
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.training import Training
+from fleetlink.errors import Unfit
 from fleetlink.protocol.jobs import TrainJob
 from tests import needs
 from tests.agent.samples.tasks import GRIP, MODEL, ROAD, SIGNS, change_task, signs
@@ -92,12 +93,12 @@ def test_replace_drops_only_its_own_side_of_the_test_line(store, change, test, l
 )
 def test_a_number_is_the_class_of_that_name_or_else_a_place(classes, given, meant):
     spec = TaskSpec(classes=tuple(classes.split()))
-    assert [spec.classes[label] for label in fit_targets(np.array(given), spec)] == meant.split()
+    assert [spec.classes[label] for label in kind_of(spec).fit_targets(np.array(given))] == meant.split()
 
 
 def test_a_place_is_refused_where_a_name_contradicts_it():
     with pytest.raises(Unfit, match=r"label 0 is not a class.*since 1 would then mean two classes"):
-        fit_targets(np.arange(4), TaskSpec(classes=tuple("1234")))
+        kind_of(TaskSpec(classes=tuple("1234"))).fit_targets(np.arange(4))
     assert [label_of(name, ("30", "50", "1")) for name in ("030", "1")] == [0, 2]
     with pytest.raises(Unfit):
         label_of("2", ("30", "50", "70"))

@@ -7,10 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from agent.samples import read_inputs, read_labelled
-from agent.samples.errors import Unfit
 from agent.samples.readers.images import read_image
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.errors import UserError
+from fleetlink.errors import Unfit, UserError
 from tests import needs
 from tests.agent.samples.tasks import DIGITS, SIGNS, signs
 

@@ -4,12 +4,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fleetlink.config.model_spec import ModelSpec, PartSpec
+import fleetlink
+from fleetlearn.tasks import kind_of
+from fleetlink.config.model_spec import ModelSpec, PartSpec, TaskSpec
 from fleetlink.config.settings import build_settings
+from fleetlink.config.sources import SOURCES
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
 
-BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent.parent / "models").glob("*.toml"))}
+BUILT_IN = {path.stem: path for path in sorted((Path(fleetlink.__file__).parent / "models").glob("*.toml"))}
 
 
 def load_model(name_or_path: str, seed: int) -> ModelSpec:
@@ -21,13 +24,28 @@ def load_model(name_or_path: str, seed: int) -> ModelSpec:
     model = build_settings(ModelSpec, {"defaults": defaults, str(path): read_toml(path)})
     encoder = {name: _locate_weights(part, path) for name, part in model.encoder.items()}
     encoder = encoder or {"camera": PartSpec()}
-    for name, task in model.tasks.items():
+    tasks = {name: _checked(task, f"{path}: tasks.{name}") for name, task in model.tasks.items()}
+    for name, task in tasks.items():
         if task.part not in encoder:
             raise UserError(
                 f"{path}: tasks.{name}.part = {task.part!r} is not in the encoder. "
                 f"Add [encoder.{task.part}], or choose one of: {', '.join(encoder)}."
             )
-    return replace(model, encoder=encoder)
+    return replace(model, encoder=encoder, tasks=tasks)
+
+
+def _checked(task: TaskSpec, where: str) -> TaskSpec:
+    """Against its kind and its source. As in any setting, a built-in name's letter case does not matter."""
+    if ":" not in task.kind:
+        task = replace(task, kind=task.kind.strip().lower())
+    try:
+        kind_of(task).check()
+    except (UserError, ValueError) as error:
+        raise UserError(f"{where}: {error}.") from None
+    source = SOURCES[task.source]
+    if any(getattr(task, key) != value for key, value in source.needs.items()):
+        raise UserError(f"{where}: {task.source} makes {source.makes}.")
+    return task
 
 
 def _locate_weights(part: PartSpec, model_file: Path) -> PartSpec:

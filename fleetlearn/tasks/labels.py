@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
-from agent.samples.errors import Unfit
 from fleetlink.config.classes import match_classes
+from fleetlink.errors import Unfit
 
 _NUMBER = re.compile(r"\s*[+-]?\d{1,15}(?:\.\d+)?\s*")
 

@@ -1,0 +1,7 @@
+"""Task kinds, a file each. The daemon loads them, so a kind imports torch only inside its methods."""
+
+from fleetlearn.tasks.kind import Targets, TaskKind
+from fleetlearn.tasks.metric import Metric
+from fleetlearn.tasks.registry import installed_kind, kind_class, kind_of
+
+__all__ = ["Metric", "Targets", "TaskKind", "installed_kind", "kind_class", "kind_of"]

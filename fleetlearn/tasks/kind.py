@@ -1,0 +1,155 @@
+"""What a task kind decides. A new kind writes the abstract members, and keeps the defaults that suit it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetlearn.samples import Array
+from fleetlearn.tasks.metric import Errors, Metric
+from fleetlink.config.model_spec import TaskSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One sample's target, as it is stored and as training gets it."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    classes: tuple[str, ...] = ()
+    """The names that its numbers or places stand for."""
+
+    @property
+    def is_label(self) -> bool:
+        """One class's number. Folders can name it, and the store keeps its classes in balance."""
+        return bool(self.classes) and not self.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def zeros(self, count: int) -> Array:
+        return np.zeros((count, *self.shape), self.dtype)
+
+
+class TaskKind(ABC):
+    metric: ClassVar[Metric]
+    decoders: ClassVar[tuple[str, ...]] = ("anchors", "linear")
+    """The names that `decoder` builds. The first is the default."""
+    output_name: ClassVar[str] = "value"
+    """In the served ONNX file."""
+    scored_by_loss: ClassVar[bool] = False
+    """A sample's error is its training loss, and `errors` is not asked."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises ValueError with a sentence for the user if the task's keys do not suit this kind."""
+
+    # Targets. No torch here: the daemon and the car's own software call these.
+
+    @property
+    @abstractmethod
+    def targets(self) -> Targets: ...
+
+    @abstractmethod
+    def fit_targets(self, y: Array) -> Array:
+        """From N targets as a user gives them, perhaps none, to `targets`. Raises Unfit."""
+
+    def example_targets(self, count: int, random: np.random.Generator) -> Array:
+        return self.targets.zeros(count)
+
+    def by_class(self, y: Array) -> dict[str, NDArray[np.intp]]:
+        """The indices of each class's samples, where a sample has one class."""
+        return {}
+
+    def class_counts(self, y: Array) -> NDArray[np.int64]:
+        """In training, their logarithms are added to a fixed decoder's outputs."""
+        return np.zeros(0, np.int64)
+
+    def evidence(self, y: Array) -> int:
+        """How much an update that was trained on these weighs, in samples."""
+        return len(y)
+
+    def targets_for(self, y: Array, classes: tuple[str, ...]) -> Array | None:
+        """`y` for a model that has an earlier list of classes. None if it cannot be scored on them."""
+        return y if classes == self.spec.classes else None
+
+    # Training.
+
+    @property
+    def width(self) -> int:
+        """How many outputs the decoder has."""
+        return len(self.spec.decoder_classes) or self.spec.outputs
+
+    @property
+    def decoder_name(self) -> str:
+        return self.spec.decoder or self.decoders[0]
+
+    @property
+    def has_fixed_decoder(self) -> bool:
+        """It is never trained and is the same on every car, so the encoder alone carries what is learnt."""
+        return self.decoder_name == "anchors"
+
+    def decoder(self, features: int, seed: str) -> nn.Module:
+        from fleetlearn.tasks import decoders
+
+        if self.decoder_name == "anchors":
+            return decoders.Anchors(features, self.width, seed)
+        return decoders.linear(features, self.width, starts_at_zero=False)
+
+    def check_decoded(self, shape: tuple[int, ...]) -> None:
+        """Raises ValueError if a decoder that gives this shape for a sample is of no use."""
+        if shape != (self.width,):
+            raise ValueError(f"the decoder gives {list(shape)} values a sample, not [{self.width}]")
+
+    def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Images are N×C×H×W floats from 0 to 1."""
+        return images, y
+
+    def training_targets(self, y: Tensor, x: Tensor) -> Tensor:
+        """What the decoder is to give for the raw inputs `x`."""
+        return y
+
+    @abstractmethod
+    def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
+        """The batch's mean. A task's own `loss` takes its place."""
+
+    # Answers and scores.
+
+    @abstractmethod
+    def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
+        """The last step of the served ONNX graph. All that follows needs no torch."""
+
+    @staticmethod
+    def answer(outputs: Array) -> Array:
+        """What `Predictor.predict` returns for a batch."""
+        return outputs
+
+    @staticmethod
+    def describe(answer: Array, classes: tuple[str, ...]) -> tuple[dict[str, object], str]:
+        """One sample's answer for `vehicle-agent predict`: as JSON fields, and as text."""
+        value = answer.item() if answer.size == 1 else answer.tolist()
+        return {"value": value}, " ".join(f"{number:.5g}" for number in answer.ravel())
+
+    @abstractmethod
+    def errors(self, outputs: Array, y: Array) -> Errors: ...
+
+    def can_judge(self, y: Array) -> bool:
+        """Whether held-out samples with these targets can tell a good model from a bad one."""
+        return True
+
+    @property
+    def chance_accuracy(self) -> float | None:
+        """What guessing would score, if that is known."""
+        return None
