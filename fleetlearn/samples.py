@@ -1,5 +1,7 @@
 """What training and evaluation need of a task's data."""
 
+from __future__ import annotations  # or naming np.random would load it, 2 MiB, into the daemon
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
