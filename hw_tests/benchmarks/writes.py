@@ -1,4 +1,4 @@
-"""What a unit writes to its card, counted at the block device, so that the file system's journal counts too."""
+"""What a unit writes to its card, counted at the block device, with the file system's journal."""
 
 import os
 import shutil
