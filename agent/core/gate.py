@@ -83,8 +83,10 @@ class Gate:
 
     def _is_a_step_forward(self, old: Model | None, choice: Choice) -> bool:
         new = choice.held.served
-        later = old and new and old is not new and old.trial == new.trial and old.pick.round < new.pick.round
-        return bool(later) and self._in_force(old) and choice.why in ("accepted", "vouched", "unjudged")
+        if not (old and new and old.trial == new.trial and old.pick.round < new.pick.round):
+            return False
+        ordinary = self._in_force(old) or not (old.trained or new.trained)
+        return ordinary and choice.why in ("accepted", "vouched", "unjudged")
 
     def _follow(self, held: Held, pick: Pick, why: str) -> Choice:
         if held.served is not None and held.served.is_version(pick):
@@ -100,34 +102,38 @@ class Gate:
         return Choice(Held(candidate), "unjudged")
 
     def _judge(self, held: Held, candidate: Model, errors: Callable[[Model], Errors]) -> Choice:
+        """A car that came late or lost its files has no best model yet, and starts from the fleet's."""
         rivals = [model for model in (held.served, held.best) if model and self._in_force(model)]
-        wants = None
-        if vouched := self._vouched_rival(rivals, candidate):
-            if model := self.model_of(vouched):
-                rivals += [model] * self._in_force(model)
-            elif _is_long_ago(vouched, candidate):
-                wants = vouched.round
+        vouched = self.orders.vouched.get(self.task) if self.shared else None
+        has_best = self._in_force(held.best)
+        if vouched is None or any(model.is_version(vouched) for model in rivals):
+            return self._compare(rivals, candidate, errors)
+        came_later = all(model.pick.round > vouched.round for model in rivals)
+        if has_best and not (came_later and _is_long_ago(vouched, candidate)):
+            return self._compare(rivals, candidate, errors)
+        if model := self.model_of(vouched):
+            return self._compare(rivals + [model] * self._in_force(model), candidate, errors)
+        choice = self._compare(rivals, candidate, errors)
+        if has_best:
+            return Choice(choice.held, choice.why, choice.approves, vouched.round)
+        served = choice.held.served if candidate.trained else held.served
+        return Choice(Held(served), "fetching", wants=vouched.round)
+
+    def _compare(self, rivals: list[Model], candidate: Model, errors: Callable[[Model], Errors]) -> Choice:
         if not rivals:  # with nothing to compare, it can only give the fleet its first verdict
             first = candidate.trained and self.task not in self.orders.vouched
-            return Choice(Held(candidate, candidate), "accepted", first or None, wants)
+            return Choice(Held(candidate, candidate), "accepted", first or None)
         best = min(rivals, key=lambda model: _mean(errors(model)))
         fallback = best if self._clearly_worse(errors(rivals[0]), errors(best)) else rivals[0]
-        new, old = errors(candidate), errors(fallback)
+        new, old = errors(candidate), errors(best)
         if fallback.trial != candidate.trial and (
             not candidate.trained or _mean(new) - _mean(old) > _AS_GOOD * self._margin(old)
         ):
-            return Choice(Held(fallback, best), "earlier_trial", False, wants)
-        if self._clearly_worse(new, errors(best)):
-            return Choice(Held(fallback, best), "refused", False, wants)
-        best = candidate if _mean(new) <= _mean(errors(best)) else best
-        return Choice(Held(candidate, best), "accepted", True, wants)
-
-    def _vouched_rival(self, rivals: list[Model], candidate: Model) -> Pick | None:
-        """For a car that came, or lost its file, after the fleet had gone wrong."""
-        vouched = self.orders.vouched.get(self.task) if self.shared else None
-        if vouched is None or any(model.pick.round <= vouched.round for model in rivals):
-            return None
-        return vouched if not rivals or _is_long_ago(vouched, candidate) else None
+            return Choice(Held(fallback, best), "earlier_trial", False)
+        if self._clearly_worse(new, old):
+            return Choice(Held(fallback, best), "refused", False)
+        best = candidate if _mean(new) <= _mean(old) else best
+        return Choice(Held(candidate, best), "accepted", True)
 
     def _margin(self, old: Errors) -> float:
         return self.metric.margin(_mean(old))

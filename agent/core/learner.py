@@ -14,7 +14,7 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects, Train
 from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.jobs import PublishOnly, TrainJob, TrainResult
-from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Norms, Version
+from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Norms, Tasks, Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.residual import Residual
 from fleetlink.protocol.serving import Score
@@ -58,6 +58,7 @@ class _Base:
     version: Version
     encoder: Parts
     began_s: float
+    tasks: Tasks
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Learner:
         privacy: PrivacyAccount,
         offline: OfflineLearning,
         serving: Serving,
-        on_update: Callable[[Contribution, Norms, Evidence], None],
+        on_update: Callable[[Contribution, Norms, Evidence, Tasks], None],
         out: Effects,
     ):
         self._name = name
@@ -126,7 +127,8 @@ class Learner:
         replica = self._replica
         if self.busy or conditions.holds or replica.damaged or replica.policy.serial < replica.version.policy:
             return
-        base = _Base(replica.signed_version, replica.version, replica.encoder, now_s)
+        tasks = self._privacy.censor_tasks(conditions.tasks)
+        base = _Base(replica.signed_version, replica.version, replica.encoder, now_s, tasks)
         may_train = self._may_train(conditions) and now_s >= self._training.until_s
         may_publish = now_s >= self._publishing.until_s
         if brought := self._offline.brought_back(conditions.has_data and not self.has_trained):
@@ -159,7 +161,7 @@ class Learner:
             round=version.number,
             step=version.step,
             trial=version.trial,
-            model=policy.model,
+            model=policy.model_for(version),
             training=policy.settings.training,
             layout=self._replica.layout,
             encoder=self._replica.encoder,
@@ -229,6 +231,7 @@ class Learner:
             Contribution(base.signed, parts),
             norms,
             {part: evidence[part] for part in parts if part in evidence},
+            base.tasks,
         )
         self._book(trained_round=number, updates_trained=self.progress.updates_trained + 1)
         then()

@@ -21,6 +21,7 @@ from fleetlink.protocol.messages import (
     Receipt,
     Reject,
     Settle,
+    Tasks,
     UpdateParcel,
     Version,
 )
@@ -36,6 +37,7 @@ class _Kept(Message, frozen=True):
     update: Contribution
     norms: Norms
     evidence: Evidence = {}  # noqa: RUF012
+    tasks: Tasks = None
 
 
 @dataclass
@@ -88,8 +90,8 @@ class Member:
     def bases(self) -> list[int]:
         return [update.base for update in self._updates.values()]
 
-    def add(self, contribution: Contribution, norms: Norms, evidence: Evidence) -> None:
-        update = self._hold(_Kept(contribution, norms, evidence))
+    def add(self, contribution: Contribution, norms: Norms, evidence: Evidence, tasks: Tasks) -> None:
+        update = self._hold(_Kept(contribution, norms, evidence, tasks))
         self._out.store(f"update/{update.base}", pack(update.kept))
 
     def route(self, head: str | None, is_head: bool, online: bool, now_s: float) -> None:
@@ -156,10 +158,9 @@ class Member:
 
     def _sign(self, update_id: bytes, head: str) -> Signed:
         update = self._updates[update_id]
+        name, kept = self._identity.name, update.kept
         return self._identity.keys.sign(
-            Receipt(
-                self._identity.name, update.base, update_id, head, update.kept.norms, update.kept.evidence
-            )
+            Receipt(name, update.base, update_id, head, kept.norms, kept.evidence, kept.tasks)
         )
 
     def _commit(self, update: _Update, now_s: float) -> None:

@@ -22,7 +22,7 @@ from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.geo import distance_m
 from fleetlink.protocol.messages import Report, ReportParcel
 from fleetlink.protocol.replica import Replica
-from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served
+from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served, doubt_text
 from fleetlink.security.identity import Identity
 from fleetlink.security.redaction import redact
 from fleetlink.transport import topics
@@ -135,7 +135,9 @@ class Reporter:
             "served": describe_served(self.serving.served, progress.scores, progress.scored_round),
             "scores": to_builtins(progress.scores),
             "scored_round": progress.scored_round if progress.scores else None,
-            "problems": [DOUBTS[doubt.reason]] if doubt and doubt.reason in DOUBTS else [],
+            "problems": [doubt_text(doubt.reason, doubt.trust < 1)]
+            if doubt and doubt.reason in DOUBTS
+            else [],
             "privacy": self.privacy.describe(progress.unprotected_rounds),
             "bytes": conditions.link_bytes,
         }

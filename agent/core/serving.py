@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from agent.core.versions import Versions
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.events import Conditions
@@ -99,12 +101,17 @@ class Serving:
         if conditions.unsound_models:
             self._mend_at_s = now_s + AGAIN_S
         released, doubt = policy.released_to(self._name), version.doubts.get(self._name)
+        held = self._versions.keep(filter(None, (released, *self.vouched.values())))
         return ServingOrders(
             digest=version.pick.digest,
             rollback=version.rollback,
             released=released,
             vouched=self.vouched,
-            versions=self._versions.keep(filter(None, (released, *self.vouched.values()))),
+            versions={
+                pick: (replace(each, seed=policy.model_for(each).seed), encoder)
+                for pick, (each, encoder) in held.items()
+            },
+            unlearnt=frozenset(task for task in policy.model.tasks if not version.has_learnt(task)),
             mislabelled=doubt is not None and doubt.reason == "labels",
             at_once=not self._replica.is_learning,
         )

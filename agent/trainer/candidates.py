@@ -92,7 +92,8 @@ class Candidates:
 
     def _shared(self, encoder: Parts, own: bool) -> Model:
         weights = self.network.task_weights(self.task, encoder, TaskState())
-        return self._model(weights, self.job.step > 0 or (own and bool(self.solo)), own)
+        learnt = self.task not in self.job.serving.unlearnt or (own and self.task in self.means.samples)
+        return self._model(weights, (self.job.step > 0 and learnt) or (own and bool(self.solo)), own)
 
     def _newest(self, held: Held) -> Model:
         """With a decoder of the car's own, which belongs with the encoder that it was trained with."""
@@ -117,14 +118,15 @@ class Candidates:
             return None
         (version, encoder), model = self.job.serving.versions[pick], self.job.model
         if not self.network.tasks[self.task].is_shared:
-            weights = self._fitted(encoder, _ROUNDS_TO_FIT_A_RELEASE)
-        elif version.seed in (None, model.seed):
-            weights = self.network.task_weights(self.task, encoder, TaskState())
-        else:  # of an earlier trial, with other anchors
-            weights = network_for(replace(model, seed=version.seed)).task_weights(
-                self.task, encoder, TaskState()
+            weights, trained = self._fitted(encoder, _ROUNDS_TO_FIT_A_RELEASE), version.step > 0
+        else:
+            same_anchors = version.seed == model.seed
+            network = self.network if same_anchors else network_for(replace(model, seed=version.seed))
+            weights, trained = (
+                network.task_weights(self.task, encoder, TaskState()),
+                version.has_learnt(self.task),
             )
-        return Model(pick, version.step, version.trial, version.step > 0, False, weights)
+        return Model(pick, version.step, version.trial, trained, False, weights)
 
     def _fitted(self, encoder: Parts, rounds: int) -> TaskWeights:
         job, means = self.job, self.means

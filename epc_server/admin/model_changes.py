@@ -1,6 +1,6 @@
 """What a new model file changes in a running fleet's tasks, and what follows from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import fields, replace
 
@@ -13,10 +13,13 @@ _STORED_FORM = {"kind", "input", "shape", "outputs", "source"}
 _ONLY_TRAINING = {"augment"}
 
 
-def keeping_class_outputs(old: ModelSpec, new: ModelSpec) -> ModelSpec:
+def keeping_class_outputs(old: ModelSpec, new: ModelSpec, removed: Mapping[str, TaskSpec]) -> ModelSpec:
     """The new model, in which every class that a task has ever had keeps its output of the decoder."""
+    before = {
+        name: replace(task, classes=(), known_classes=task.decoder_classes) for name, task in removed.items()
+    } | old.tasks
     tasks = {
-        name: _with_known_classes(name, old.tasks[name], task) if name in old.tasks else task
+        name: _with_known_classes(name, before[name], task) if name in before else task
         for name, task in new.tasks.items()
     }
     return replace(new, encoder=old.encoder, tasks=tasks)
@@ -36,7 +39,7 @@ def describe_changes(old: ModelSpec, new: ModelSpec) -> Iterator[str]:
 
 
 def _with_known_classes(name: str, old: TaskSpec, new: TaskSpec) -> TaskSpec:
-    if not (old.classes and new.classes):
+    if not (old.decoder_classes and new.classes):
         return new
     known = list(old.decoder_classes)
     places = match_classes(new.classes, known)

@@ -32,7 +32,7 @@ def command(fleet: Fleet, number: int | None, cars: tuple[str, ...]) -> None:
         for name in cars:
             if f"card/{name}" not in store or name in revoked(store):
                 raise UserError(f"no car named {name!r} takes part in {fleet.path}. See `epc-server status`.")
-    if version.seed is None and version.trial != replica.version.trial:
+    if version.seed is None and version.trial not in (replica.version.trial, *replica.policy.seeds):
         raise UserError(
             f"round {number} is of an earlier trial, and does not record that trial's class anchors."
         )

@@ -27,8 +27,11 @@ def command(fleet: Fleet, file: str) -> None:
             "Change only its tasks, or make a new fleet with `epc-server init`."
         )
     build_settings(EpcSettings, {f"{file}: policy": new.policy})
-    new = keeping_class_outputs(old, new)
+    removed = fleet.removed_tasks()
+    new = keeping_class_outputs(old, new, removed)
     build_model(new, fleet.models)
+    if gone := {name: task for name, task in old.tasks.items() if name not in new.tasks}:
+        write_atomically(fleet.removed_tasks_file, msgspec.json.encode(removed | gone))
     write_atomically(fleet.model_file, msgspec.json.encode(new))
     for task in old.tasks.keys() - new.tasks.keys():
         (fleet.models / f"{task}.onnx").unlink(missing_ok=True)

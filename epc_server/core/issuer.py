@@ -102,7 +102,9 @@ class Issuer:
 
     def set_policy(self, policy: Policy, above: int = -1) -> None:
         """It takes a new serial if it differs, or if a car holds another with the serial `above`."""
-        serial = self.replica.policy.serial
+        old, version = self.replica.policy, self.replica.version
+        seeds = {version.trial: old.model_for(version).seed} if version.seed is None else old.seeds
+        policy, serial = replace(policy, seeds=seeds), old.serial
         if pack(replace(policy, serial=serial)) == self.replica.signed_policy.body and above < serial:
             return
         self._policies.adopt(self._keys.sign(replace(policy, serial=max(serial, above) + 1)))
@@ -151,11 +153,17 @@ class Issuer:
                 step=replica.version.step + 1,
                 clip=clip,
                 evidence_caps=caps,
+                learnt=tuple(sorted(self._learnt(closed))),
             ),
             encoder,
             delta,
             memory,
         )
+
+    def _learnt(self, closed: Round) -> set[str]:
+        version, tasks = self.replica.version, self.replica.policy.model.tasks
+        known = {*(version.learnt or ()), *filter(version.has_learnt, tasks)}
+        return known | {task for task in tasks if {task, None} & closed.tasks}
 
     def _limits(self, closed: Round) -> dict[str, float]:
         """A part that too few cars have trained gets a limit that they have no say in."""
@@ -187,7 +195,8 @@ class Issuer:
         clip = first_clip(encoder, replica.layout, replica.policy.settings.aggregation)
         version = replace(replica.version, step=step, clip=clip)
         if new_trial:
-            version = replace(version, trial=version.trial + 1, policy=replica.policy.serial, seed=None)
+            serial, seed = replica.policy.serial, replica.policy.model.seed
+            version = replace(version, trial=version.trial + 1, policy=serial, seed=seed, learnt=())
             self._begin_lineage(version, number, "new trial", encoder)
         else:
             self._begin_lineage(replace(version, rollback=number), number, "rollback", encoder)
@@ -199,19 +208,16 @@ class Issuer:
         self._issue(version, encoder or self.replica.encoder, None if encoder else {}, _Memory())
 
     def _bases_with_newest(self) -> tuple[Signed, ...]:
-        return (self.replica.signed_version, *self._memory.bases)[
-            : self.replica.policy.settings.rounds.max_age
-        ]
+        return self.bases[: self.replica.policy.settings.rounds.max_age]
 
     def _issue(self, version: Version, encoder: Parts, delta: Coded | None, memory: _Memory) -> None:
         replica = self.replica
-        seed = replica.policy.model.seed if version.seed is None else version.seed
         version = self._announce(
             replace(
                 version,
                 sha256=replica.layout.sha256(encoder),
                 parent_sha256=replica.version.sha256,
-                seed=seed,
+                seed=replica.policy.model_for(version).seed,
             )
         )
         signed = self._keys.sign(version)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from epc_server.core.rounds import Round
+from epc_server.core.rounds import Round, median_norm
 from fleetlearn.tasks import installed_kind
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.effects import Effects
@@ -167,10 +167,17 @@ def _counted(strikes: int, fault: bool | None) -> int:
 
 def _too_long(closed: Round) -> Verdicts:
     verdicts = dict.fromkeys(closed.vehicles, False)
-    for part, usual in closed.median_norms().items():
-        shares, much = closed.shares[part], MUCH_MORE_EVIDENCE * closed.median_evidence(part)
-        for name, share in shares.items() if len(shares) > 2 else ():
-            verdicts[name] |= share.norm > LONG * usual and (share.evidence or 0) <= much
+    for part, shares in closed.shares.items():
+        # Private cars claim no evidence, and their noisy updates have another length than the others'.
+        for private in (False, True):
+            alike = {name: share for name, share in shares.items() if (share.evidence is None) == private}
+            if len(alike) > 2:
+                usual, much = (
+                    median_norm(list(alike.values())),
+                    MUCH_MORE_EVIDENCE * closed.median_evidence(part),
+                )
+                for name, share in alike.items():
+                    verdicts[name] |= share.norm > LONG * usual and (share.evidence or 0) <= much
     return verdicts
 
 

@@ -51,6 +51,8 @@ class Round:
     updates: dict[tuple[str, int], bytes] = field(default_factory=dict)
     """The contribution that brought each car's update to each base."""
     vehicles: set[str] = field(default_factory=set)
+    tasks: set[str | None] = field(default_factory=set)
+    """Those that were trained, and None if some car did not say."""
     shares: dict[str, dict[str, Share]] = field(default_factory=dict)
     """By part, then by car."""
     examined: dict[bytes, Examined] = field(default_factory=dict)
@@ -97,6 +99,7 @@ class Round:
         for receipt in receipts:
             self.updates[receipt.vehicle, receipt.base] = key
             self.vehicles.add(receipt.vehicle)
+            self.tasks.update((None,) if receipt.tasks is None else receipt.tasks)
         if not is_slight(receipts, base):
             vehicle = sender if len(receipts) > 1 else receipts[0].vehicle
             self._examine(
@@ -114,6 +117,7 @@ class Round:
         self.senders |= other.senders
         self.updates |= other.updates
         self.vehicles |= other.vehicles
+        self.tasks |= other.tasks
         for key, contribution in other.examined.items():
             self._examine(key, contribution)
 
@@ -146,7 +150,7 @@ class Round:
 
     def median_norms(self) -> dict[str, float]:
         """By weight, so that a car with a few samples does not say what is usual."""
-        return {name: _median_norm(list(shares.values())) for name, shares in sorted(self.shares.items())}
+        return {name: median_norm(list(shares.values())) for name, shares in sorted(self.shares.items())}
 
     def median_evidence(self, part: str) -> int:
         claims = [share.evidence for share in self.shares[part].values() if share.evidence is not None]
@@ -161,7 +165,7 @@ class Round:
         return "rounds.min_interval_s to pass"
 
 
-def _median_norm(shares: list[Share]) -> float:
+def median_norm(shares: list[Share]) -> float:
     shares.sort(key=lambda share: share[:2])
     below = list(accumulate(share.weight for share in shares))
     return next(share.norm for share, weight in zip(shares, below, strict=True) if 2 * weight >= below[-1])

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import click
 import msgspec
 
 from epc_server.folder.settings import EpcSettings
-from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
 from fleetlink.io.store import StateStore
 from fleetlink.security.identity import SECRET_BYTES, Keys
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,12 @@ class Fleet:
         return build_settings(EpcSettings, layers)
 
     def model(self) -> ModelSpec:
-        try:
-            return msgspec.json.decode(self.model_file.read_bytes(), type=ModelSpec)
-        except msgspec.DecodeError as error:
-            raise UserError(f"{self.model_file} is damaged ({error}). Restore it from a backup.") from None
+        return _read_json(self.model_file, ModelSpec)
+
+    def removed_tasks(self) -> dict[str, TaskSpec]:
+        """The encoder has learnt their classes in that order, should they return."""
+        file = self.removed_tasks_file
+        return _read_json(file, dict[str, TaskSpec]) if file.exists() else {}
 
     def epc_keys(self) -> Keys:
         secret = self.secret_file.read_bytes()
@@ -59,6 +64,10 @@ class Fleet:
     @property
     def model_file(self) -> Path:
         return self.path / "model.json"
+
+    @property
+    def removed_tasks_file(self) -> Path:
+        return self.path / "removed-tasks.json"
 
     @property
     def state_file(self) -> Path:
@@ -85,6 +94,13 @@ class Fleet:
     @property
     def logs(self) -> Path:
         return self.path / "logs"
+
+
+def _read_json(file: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except msgspec.DecodeError as error:
+        raise UserError(f"{file} is damaged ({error}). Restore it from a backup.") from None
 
 
 fleet_argument = click.argument(

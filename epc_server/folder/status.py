@@ -20,8 +20,9 @@ from fleetlink.io.files import disk_problem, is_in_use
 from fleetlink.io.store import StateStore
 from fleetlink.protocol.messages import Report
 from fleetlink.protocol.replica import Replica
-from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served
+from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served, doubt_text
 from fleetlink.protocol.serving import EVERY_CAR
+from fleetlink.protocol.weighing import trust
 from fleetlink.wire import WIRE_FORMAT, stored_under, unpack
 
 _UNHEARD_SINCE_UPGRADE = "it ran an earlier release when it was last heard, so it needs an upgrade"
@@ -45,7 +46,7 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
         verdicts = stored_verdicts(store)
         thin = unpack(store[THIN_PARTS], list[str]) if THIN_PARTS in store else []
     notes = [f"more cars to train the encoder's part {part}: it takes small steps meanwhile" for part in thin]
-    notes += [DISPUTE] * ("disputed" in doubts.values())
+    notes += [DISPUTE] * any(each.reason == "disputed" for each in replica.version.doubts.values())
     return {
         "running": running,
         "round": replica.version.number,
@@ -99,8 +100,9 @@ def _vehicle(store: StateStore, replica: Replica, name: str, is_revoked: bool, d
         account.problem: account.problem,
         _UNHEARD_SINCE_UPGRADE: outdated,
         f"its last contribution was refused: {account.refusal}": account.refusal,
-        DOUBTS.get(doubt, ""): doubt in DOUBTS,
     }
+    if doubt in DOUBTS:
+        problems[doubt_text(doubt, trust(name, replica.version) < 1)] = True
     position = report.position if report and replica.policy.settings.share_positions else None
     return {
         "role": report.role if report else "IN",

@@ -25,6 +25,8 @@ class ServingOrders:
     vouched: Vouched = field(default_factory=dict)
     versions: dict[Pick, tuple[Version, Parts]] = field(default_factory=dict)
     """Those among the picks that the car holds."""
+    unlearnt: frozenset[str] = frozenset()
+    """The tasks that no car has trained into the job's version."""
     mislabelled: bool = False
     """The fleet has outvoted the car's labels, so they judge nothing."""
     at_once: bool = True

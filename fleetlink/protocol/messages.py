@@ -48,6 +48,9 @@ class LabelCheck(Message, frozen=True):
     samples: Number
 
 
+Tasks = Annotated[tuple[Text, ...], Meta(max_length=MAX_KEYS)] | None
+"""Those that an update was trained on. A private car does not say."""
+
 # Signed documents
 
 
@@ -78,6 +81,11 @@ class Version(Message, frozen=True):
     evidence_caps: Evidence = {}  # noqa: RUF012
     """By part, the evidence that gives an update its full weight. Without one, all weigh the same."""
     doubts: Annotated[dict[Name, Doubt], Meta(max_length=MAX_DOUBTS)] = {}  # noqa: RUF012
+    learnt: tuple[str, ...] | None = None
+    """The tasks that some car has trained in this trial. None if that was not recorded."""
+
+    def has_learnt(self, task: str) -> bool:
+        return self.step > 0 and (self.learnt is None or task in self.learnt)
 
     @property
     def pick(self) -> Pick:
@@ -97,6 +105,7 @@ class Receipt(Message, frozen=True):
     """By the parts that it trained."""
     evidence: Evidence = {}  # noqa: RUF012
     """The samples behind each of them."""
+    tasks: Tasks = None
 
 
 class Contribution(Message, frozen=True):

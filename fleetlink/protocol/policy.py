@@ -7,6 +7,7 @@ import msgspec
 from fleetlink.config.fleet import FleetSettings
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import Version
 from fleetlink.protocol.serving import EVERY_CAR, Pick
 from fleetlink.security.identity import Signed
 from fleetlink.wire import Stored, pack, unpack
@@ -24,6 +25,13 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     serial: int = 0
     releases: dict[str, Pick | None] = {}
     """What the operator wants a car, or `EVERY_CAR`, to serve. None exempts a car."""
+    seeds: dict[int, int] = {}
+    """By trial, for stored versions that do not record their own."""
+
+    def model_for(self, version: Version) -> ModelSpec:
+        """With the version's own class anchors, since a new trial's policy may come before its version."""
+        seed = self.seeds.get(version.trial, self.model.seed) if version.seed is None else version.seed
+        return msgspec.structs.replace(self.model, seed=seed)
 
     def released_to(self, vehicle: str) -> Pick | None:
         return self.releases.get(vehicle, self.releases.get(EVERY_CAR))

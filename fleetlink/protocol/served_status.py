@@ -9,13 +9,17 @@ from fleetlink.protocol.serving import WHY, Score, Served
 
 DOUBTS = {
     "length": "its updates are far longer than the others'",
-    "direction": "its updates point against the other cars', so they count for little",
-    "labels": "its labels contradict the other cars', so its updates count for little",
+    "direction": "its updates point against the other cars'",
+    "labels": "its labels contradict the other cars'",
 }
 DISPUTE = (
     "a third car: the labels of two contradict each other, and nothing says whose are right. "
     "The fleet follows one, and the other serves what it learns alone"
 )
+
+
+def doubt_text(reason: str, weighed_down: bool) -> str:
+    return DOUBTS[reason] + ", so its updates count for little" * weighed_down
 
 
 def describe_served(

@@ -223,7 +223,7 @@ class Storm:
         task = model.tasks[TASK]
         classes = (f"sign {len(task.classes)}", *reversed(task.classes))
         changed = msgspec.structs.replace(model, tasks={TASK: TaskSpec(classes=classes)})
-        self._order(model=keeping_class_outputs(model, changed))
+        self._order(model=keeping_class_outputs(model, changed, {}))
         return None
 
     def _flipped_bit(self, car: str) -> Undo:

@@ -103,6 +103,7 @@ def test_a_task_is_added_to_a_running_fleet_and_the_encoder_stays(tmp_path):
         fleet.wait_until(lambda: "weather" in unit.model().tasks, "the unit to take samples for it")
 
     assert Predictor(unit.path, "weather").round >= learned
+    assert Predictor(unit.path, "road").trained and not Predictor(unit.path, "weather").trained
     name = "encoder.project.weight"
     first, served = (_weights(folder / "weather.onnx")[name] for folder in (fleet.fleet.models, unit.models))
     assert not np.array_equal(served, first)

@@ -102,6 +102,29 @@ def test_a_judge_that_came_after_the_fleet_went_wrong_returns_to_the_vouched_ver
     )
 
 
+def test_a_judge_that_lost_its_files_gives_no_verdict_until_it_has_the_vouched_version():
+    good = model(2, 5)
+    vouched = {"signs": good.pick}
+    blind = after(gate(vouched=vouched), model(3, 64), model(4, 64))
+    assert (blind.why, blind.approves, blind.wants) == ("fetching", None, 2)
+    seeing = after(gate(True, [good], vouched=vouched), model(5, 64), held=blind.held)
+    assert (served(seeing), seeing.approves) == ((2, "refused"), False)
+
+
+def test_a_car_that_missed_a_rollback_and_a_new_trial_keeps_a_trained_model_while_it_fetches():
+    held, rolled_back = after(gate(), model(8, 5)).held, model(9, 6, step=7)
+    orders = {"rollback": 9, "vouched": {"signs": rolled_back.pick}}
+    waiting = after(gate(**orders), model(10, 90, 1, 0), held=held)
+    assert (served(waiting), waiting.wants) == ((8, "fetching"), 9)
+    fetched = after(gate(True, [rolled_back], **orders), model(10, 90, 1, 0), held=waiting.held)
+    assert served(fetched) == (9, "earlier_trial")
+
+
+def test_a_new_trial_must_match_the_best_model_and_not_one_that_was_released():
+    held = Held(served=model(5, 9), best=model(9, 7))
+    assert after(gate(), model(12, 9, 1, 2), held=held).why == "earlier_trial"
+
+
 def test_a_release_outranks_scores_and_its_end_brings_the_best_back():
     poor, held = model(1, 60), after(gate(), model(5, 5)).held
     released = gate(True, [poor], released=poor.pick).choose(held, model(6, 40))

@@ -39,9 +39,7 @@ def with_values(update, value):
 def spoil_updates(road, name, spoil):
     """Between a car's own checks and its link."""
     member = road[name].member
-    road[name].learner._on_update = lambda update, norms, evidence: member.add(
-        *spoil(update, norms), evidence
-    )
+    road[name].learner._on_update = lambda update, norms, *rest: member.add(*spoil(update, norms), *rest)
 
 
 def standing_out(road, folder):

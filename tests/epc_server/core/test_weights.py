@@ -170,3 +170,13 @@ def test_of_two_cars_the_one_that_cannot_learn_its_labels_even_alone_is_named():
     road = lone_cars("ab", train=train)
     road.run_to_round(12)
     assert named(road) == {"b": "labels"}
+
+
+def test_an_honest_car_is_not_named_for_being_longer_than_private_ones():
+    def train(name, job):
+        result = agreeing({"b": 0.1, "c": 0.1})(name, job)
+        return TrainResult(result.parts, evidence={"camera": 100} if name == "a" else {})
+
+    road = lone_cars(train=train)
+    road.run_to_round(6)
+    assert road.events("trust") == []
