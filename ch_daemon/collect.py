@@ -30,14 +30,14 @@ MAX_HELD_PER_MEMBER = 12  # one for each version that may still count, under the
 MAX_OVERHEAD_BYTES = 64 * 1024  # beyond a whole encoder; the head pays for what it passes on
 
 
-class _Kept(Message, frozen=True):
+class _StoredMemberUpdate(Message, frozen=True):
     vehicle: str
     update: Contribution
     norms: Norms
 
 
 @dataclass
-class Held:
+class HeldUpdate:
     vehicle: str
     update: Contribution
     base: int
@@ -51,7 +51,7 @@ def _measure(update: Contribution, layout: Layout) -> Norms:
     return measure_and_clip(update, layout)[1]
 
 
-def _describes(receipt: Receipt, held: Held) -> bool:
+def _describes(receipt: Receipt, held: HeldUpdate) -> bool:
     """The EPC sets its clip by the norms in receipts, and cannot measure them in a mean."""
     return (receipt.vehicle, receipt.base, receipt.norms.keys()) == (
         held.vehicle,
@@ -73,12 +73,12 @@ class Collector:
         self._replica = replica
         self._send = send
         self._out = out
-        self.held: dict[bytes, Held] = {}
+        self.held: dict[bytes, HeldUpdate] = {}
         self._checking: dict[bytes, str] = {}
         self._refusals = Complaints("update_refused", out)
         self._receipted: set[tuple[str, int]] = set()
         for key, value in stored_under(stored, "held/"):
-            held = self._hold(bytes.fromhex(key), unpack(value, _Kept))
+            held = self._hold(bytes.fromhex(key), unpack(value, _StoredMemberUpdate))
             if f"held-receipt/{key}" in stored:
                 self._note_receipt(held, unpack(stored[f"held-receipt/{key}"], Signed), -math.inf)
 
@@ -124,7 +124,7 @@ class Collector:
             self._send(sender.name, Settle(receipt.update))
 
     def add_own(self, update_id: bytes, update: Contribution, receipt: Signed, now_s: float) -> None:
-        self._keep(update_id, _Kept(self._identity.name, update, receipt.peek(Receipt).norms))
+        self._keep(update_id, _StoredMemberUpdate(self._identity.name, update, receipt.peek(Receipt).norms))
         self._keep_receipt(update_id, receipt, now_s)
 
     def release(self, update_id: bytes) -> None:
@@ -149,26 +149,26 @@ class Collector:
         if isinstance(norms, Refused):
             self._reject(sender, update_id, norms)
         else:
-            self._keep(update_id, _Kept(sender, update, norms)).since_s = now_s
+            self._keep(update_id, _StoredMemberUpdate(sender, update, norms)).since_s = now_s
             self._send(sender, Confirm(update_id))
 
     def _reject(self, sender: str, update_id: bytes, refusal: Refused) -> None:
         self._refusals.log(self._replica.version.number, vehicle=sender, reason=str(refusal))
         self._send(sender, Reject(update_id, str(refusal)))
 
-    def _keep(self, update_id: bytes, kept: _Kept) -> Held:
+    def _keep(self, update_id: bytes, kept: _StoredMemberUpdate) -> HeldUpdate:
         self._out.store(f"held/{update_id.hex()}", pack(kept))
         return self._hold(update_id, kept)
 
-    def _hold(self, update_id: bytes, kept: _Kept) -> Held:
+    def _hold(self, update_id: bytes, kept: _StoredMemberUpdate) -> HeldUpdate:
         base = kept.update.base.peek(Version).number
-        held = self.held[update_id] = Held(kept.vehicle, kept.update, base, kept.norms)
+        held = self.held[update_id] = HeldUpdate(kept.vehicle, kept.update, base, kept.norms)
         return held
 
     def _keep_receipt(self, update_id: bytes, receipt: Signed, now_s: float) -> None:
         self._out.store(f"held-receipt/{update_id.hex()}", pack(receipt))
         self._note_receipt(self.held[update_id], receipt, now_s)
 
-    def _note_receipt(self, held: Held, receipt: Signed, now_s: float) -> None:
+    def _note_receipt(self, held: HeldUpdate, receipt: Signed, now_s: float) -> None:
         held.receipt, held.since_s = receipt, now_s
         self._receipted.add((held.vehicle, held.base))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from ch_daemon.average import ClusterMean, cluster_mean
-from ch_daemon.collect import Collector, Held
+from ch_daemon.collect import Collector, HeldUpdate
 from ch_daemon.forward import Forwarder
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
@@ -41,7 +41,7 @@ class Head:
 
     def close_ready(self, owing: Mapping[str, int], now_s: float) -> None:
         """`owing` gives each car of the cluster that is yet to report, and the version that it holds."""
-        groups: dict[bytes, dict[bytes, Held]] = {}
+        groups: dict[bytes, dict[bytes, HeldUpdate]] = {}
         for update_id, held in self.collector.held.items():
             groups.setdefault(held.update.base.body, {})[update_id] = held
         for group in groups.values():
@@ -53,7 +53,7 @@ class Head:
             ):
                 self._close(receipted)
 
-    def _worth_waiting(self, group: list[Held], owing: Mapping[str, int], now_s: float) -> bool:
+    def _worth_waiting(self, group: list[HeldUpdate], owing: Mapping[str, int], now_s: float) -> bool:
         rounds, base = self._replica.policy.settings.rounds, group[0].base
         first_s = min(held.since_s for held in group if held.receipt is not None)
         if now_s - first_s >= min(rounds.head_wait_s, rounds.deadline_s / 2):
@@ -62,7 +62,7 @@ class Head:
             round <= base and not self.collector.has_receipt(name, base) for name, round in owing.items()
         )
 
-    def _close(self, group: dict[bytes, Held]) -> None:
+    def _close(self, group: dict[bytes, HeldUpdate]) -> None:
         base = next(iter(group.values())).update.base.peek(Version)
         # The EPC wants to see what a car that it doubts has sent, and trusts no mean from such a head.
         averaged = {
@@ -79,7 +79,7 @@ class Head:
             self._out.compute(work, partial(self._averaged, base, averaged))
 
     def _averaged(
-        self, base: Version, group: dict[bytes, Held], mean: ClusterMean | Refused, now_s: float
+        self, base: Version, group: dict[bytes, HeldUpdate], mean: ClusterMean | Refused, now_s: float
     ) -> None:
         self._averaging = False
         if not group.keys() <= self.collector.held.keys():
@@ -90,11 +90,11 @@ class Head:
                 self._forward({key: group.pop(key) for key in mean.updates}, mean.parts)
         self._forward_each(group)
 
-    def _forward_each(self, group: dict[bytes, Held]) -> None:
+    def _forward_each(self, group: dict[bytes, HeldUpdate]) -> None:
         for update_id, held in group.items():
             self._forward({update_id: held}, held.update.parts)
 
-    def _forward(self, group: dict[bytes, Held], parts: Coded) -> None:
+    def _forward(self, group: dict[bytes, HeldUpdate], parts: Coded) -> None:
         updates = tuple(map(_with_receipt, group.values()))
         mean = Contribution(updates[0].base, parts, tuple(update.receipts[0] for update in updates))
         self.forwarder.add(mean, updates if len(updates) > 1 else ())
@@ -102,6 +102,6 @@ class Head:
             self.collector.release(update_id)
 
 
-def _with_receipt(held: Held) -> Contribution:
+def _with_receipt(held: HeldUpdate) -> Contribution:
     assert held.receipt is not None
     return Contribution(held.update.base, held.update.parts, (held.receipt,))

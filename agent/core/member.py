@@ -32,7 +32,7 @@ RETRY_S = 1.0
 REJECTED_FOR_S = 20.0  # a head that was full may have room again, and a car without a modem has no other way
 
 
-class _Kept(Message, frozen=True):
+class _StoredUpdate(Message, frozen=True):
     update: Contribution
     norms: Norms
     evidence: Evidence = {}  # noqa: RUF012
@@ -42,7 +42,7 @@ class _Kept(Message, frozen=True):
 class _Update:
     base: int
     parcel: bytes
-    kept: _Kept
+    kept: _StoredUpdate
     receipt: Signed | None = None
     head: str | None = None
     offered_at_s: float = math.inf
@@ -75,7 +75,7 @@ class Member:
         self._out = out
         self._updates: dict[bytes, _Update] = {}
         for key, value in stored_under(stored, "update/"):
-            update = self._hold(unpack(value, _Kept))
+            update = self._hold(unpack(value, _StoredUpdate))
             if f"receipt/{key}" in stored:
                 update.receipt = unpack(stored[f"receipt/{key}"], Signed)
                 update.head = update.receipt.peek(Receipt).head
@@ -89,7 +89,7 @@ class Member:
         return [update.base for update in self._updates.values()]
 
     def add(self, contribution: Contribution, norms: Norms, evidence: Evidence) -> None:
-        update = self._hold(_Kept(contribution, norms, evidence))
+        update = self._hold(_StoredUpdate(contribution, norms, evidence))
         self._out.store(f"update/{update.base}", pack(update.kept))
 
     def route(self, head: str | None, is_head: bool, online: bool, now_s: float) -> None:
@@ -167,7 +167,7 @@ class Member:
         self._radio.send(update.head, Commit(update.receipt))
         update.retry_at_s = now_s + RETRY_S / 4
 
-    def _hold(self, kept: _Kept) -> _Update:
+    def _hold(self, kept: _StoredUpdate) -> _Update:
         parcel = pack(UpdateParcel(self._identity.name, kept.update))
         update = self._updates[content_id(parcel)] = _Update(
             kept.update.base.peek(Version).number, parcel, kept

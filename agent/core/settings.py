@@ -38,7 +38,7 @@ class V2V(Section, frozen=True):
         return (match[1], int(match[2])) if match and 0 < int(match[2]) < 65536 else None
 
 
-class Uplink(Section, frozen=True):
+class UplinkSettings(Section, frozen=True):
     enabled: bool = True
     """Whether the car has a modem. Without one it takes part through its head, and never is one."""
     broker: str = "mqtts://127.0.0.1:8883"
@@ -76,7 +76,7 @@ class Clustering(Section, frozen=True):
 
 class VehicleSettings(Section, frozen=True):
     v2v: V2V = V2V()
-    uplink: Uplink = Uplink()
+    uplink: UplinkSettings = UplinkSettings()
     clustering: Clustering = Clustering()
     privacy: Privacy = Privacy()
 

@@ -21,7 +21,7 @@ Files = dict[str, bytes]
 
 
 class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    pass
+    """The tag is the first name that the class had, since a board may run an older release."""
 
 
 class Join(_Message, frozen=True):
@@ -32,7 +32,7 @@ class Folder(_Message, frozen=True):
     files: Files
 
 
-class Samples(_Message, frozen=True):
+class SampleFiles(_Message, frozen=True, tag="Samples"):
     """They replace all that the unit has."""
 
     npz: dict[str, bytes]
@@ -48,7 +48,7 @@ class Power(_Message, frozen=True):
     on: bool
 
 
-class Frame(_Message, frozen=True):
+class RadioFrame(_Message, frozen=True, tag="Frame"):
     frame: bytes
 
 
@@ -84,7 +84,9 @@ class Failed(_Message, frozen=True):
     reason: str
 
 
-Message = Join | Folder | Samples | Ready | Power | Frame | Open | Data | Logged | Finish | Result | Failed
+Message = (
+    Join | Folder | SampleFiles | Ready | Power | RadioFrame | Open | Data | Logged | Finish | Result | Failed
+)
 
 
 class Unplugged(UserError):

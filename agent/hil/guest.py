@@ -88,7 +88,7 @@ async def _listen(cable: wire.Cable, ports: Ports, orders: "asyncio.Queue[wire.M
     """Traffic passes at once, also while an order takes its time."""
     while True:
         message = await cable.receive()
-        if isinstance(message, wire.Frame | wire.Data):
+        if isinstance(message, wire.RadioFrame | wire.Data):
             ports.deliver(message)
         else:
             orders.put_nowait(message)
@@ -106,7 +106,7 @@ async def _obey(
         match None if orders.empty() else orders.get_nowait():
             case wire.Power(on):
                 agent.switch(on)
-            case wire.Samples(npz):
+            case wire.SampleFiles(npz):
                 await asyncio.to_thread(_replace_samples, unit, settings, npz)
                 board = f"{platform.node()} ({platform.machine()})"
                 cable.send(wire.Ready(board, f"vehicle-agent {version('vehicle-agent')}"))

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import get_args
 
-from agent.hil.cable import Cable, Data, Frame, Open, Service
+from agent.hil.cable import Cable, Data, Open, RadioFrame, Service
 from agent.runtime.v2v import UdpLink
 from fleetlink.protocol.events import Heard
 
@@ -44,8 +44,8 @@ class Ports:
             *([f"v2v.link=udp://lo:{self._udp_port}"] if radio else []),
         ]
 
-    def deliver(self, message: Frame | Data) -> None:
-        if isinstance(message, Frame):
+    def deliver(self, message: RadioFrame | Data) -> None:
+        if isinstance(message, RadioFrame):
             self._echoes.append(message.frame)
             self.radio.send(message.frame)
         elif (writer := self._streams.get(message.stream)) and not writer.is_closing():
@@ -55,7 +55,7 @@ class Ports:
         if heard.frame in self._echoes:  # multicast comes back to its sender too
             self._echoes.remove(heard.frame)
         else:
-            self._cable.send(Frame(heard.frame))
+            self._cable.send(RadioFrame(heard.frame))
 
     async def _carry(
         self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent.core.settings import Uplink
+from agent.core.settings import UplinkSettings
 from agent.runtime.budget import Budget, Day
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import Refused, UserError
@@ -21,7 +21,7 @@ _KEY = "cellular-day"
 class Modem(MqttLink):
     def __init__(
         self,
-        settings: Uplink,
+        settings: UplinkSettings,
         name: str,
         tls: ssl.SSLContext,
         store: StateStore,

@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
+from onnx import ModelProto
 
 from agent.core.gate import Held, Model
 from fleetlearn.models.network import Network, TaskState
 from fleetlearn.onnx import served_file
 from fleetlearn.onnx.export import export_task
-from fleetlearn.onnx.schema import ModelProto
 from fleetlink.io.files import write_atomically
 from fleetlink.io.sealed import is_sealed
 from fleetlink.io.unit_folder import UnitFolder

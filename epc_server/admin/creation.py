@@ -23,7 +23,7 @@ from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.io.unit_keys import make_keys
 from fleetlink.protocol.policy import Policy
-from fleetlink.security.enrolment import Request
+from fleetlink.security.enrolment import EnrolmentRequest
 from fleetlink.security.identity import EPC, SECRET_BYTES, Card
 from fleetlink.weights.layout import Layout
 from fleetlink.wire import NAME_PATTERN, pack, stored_under, unpack
@@ -82,7 +82,7 @@ def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded:
     return layout
 
 
-def enroll(fleet: Fleet, name: str, path: Path, request: Request | None = None) -> UnitFolder:
+def enroll(fleet: Fleet, name: str, path: Path, request: EnrolmentRequest | None = None) -> UnitFolder:
     """With a `request`, the folder lacks the private keys, which the unit has made and kept."""
     if not re.match(NAME_PATTERN, name) or name.lower() == EPC:
         raise UserError(
@@ -119,7 +119,7 @@ def enroll(fleet: Fleet, name: str, path: Path, request: Request | None = None) 
     return UnitFolder.open(path)
 
 
-def _refuse_known_keys(store: StateStore, request: Request) -> None:
+def _refuse_known_keys(store: StateStore, request: EnrolmentRequest) -> None:
     for name, card in stored_under(store, "card/"):
         if unpack(card, Card).signing_key == request.signing_key:
             raise UserError(f"these keys are already enrolled, as {name}. Each unit needs its own.")

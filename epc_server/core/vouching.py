@@ -12,14 +12,14 @@ KEY = "vouching"
 JUDGES_GONE_ROUNDS = 240  # an hour at the default pace. Then cars serve the newest again
 
 
-class Verdict(Message, frozen=True):
+class Judgement(Message, frozen=True):
     pick: Pick | None
     judged_round: int
     """The latest on which some car voted."""
 
 
-def stored_verdicts(stored: Stored) -> dict[str, Verdict]:
-    return unpack(stored[KEY], dict[str, Verdict]) if KEY in stored else {}
+def stored_verdicts(stored: Stored) -> dict[str, Judgement]:
+    return unpack(stored[KEY], dict[str, Judgement]) if KEY in stored else {}
 
 
 class Vouching:
@@ -59,19 +59,19 @@ class Vouching:
                 self._votes[task] = votes
                 passed = [recent[number].pick for number in votes if self._has_passed(number, votes)]
                 picks = filter(None, [before.get(task), *passed])
-                verdicts[task] = Verdict(max(picks, key=lambda pick: pick.round, default=None), max(votes))
+                verdicts[task] = Judgement(max(picks, key=lambda pick: pick.round, default=None), max(votes))
         self._keep(verdicts)
         return self.vouched != before
 
     def on_rollback(self, version: Version) -> None:
-        self._keep({task: Verdict(version.pick, version.number) for task in self._verdicts})
+        self._keep({task: Judgement(version.pick, version.number) for task in self._verdicts})
 
     def _has_passed(self, number: int, votes: dict[int, dict[str, bool]]) -> bool:
         """Votes on the newest are still coming in, so a judge that has not voted yet counts against it."""
         judges = set().union(*votes.values()) if number == self._replica.version.number else votes[number]
         return 2 * sum(votes[number].values()) > len(judges)
 
-    def _keep(self, verdicts: dict[str, Verdict]) -> None:
+    def _keep(self, verdicts: dict[str, Judgement]) -> None:
         if verdicts != self._verdicts:
             self._verdicts = verdicts
             self._out.store(KEY, pack(verdicts))

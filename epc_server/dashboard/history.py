@@ -16,7 +16,7 @@ _WANTED = re.compile(rb'"event": ?"(round|attendance|run)"')
 _ENVELOPE_BYTES = 80
 
 
-class History:
+class RecentRounds:
     def __init__(self, folder: Path) -> None:
         self.rounds: deque[Entry] = deque(maxlen=MAX_ROUNDS)
         self.attendance: deque[Entry] = deque(maxlen=RECENT_ROUNDS)

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any
 
-from epc_server.dashboard.history import History
+from epc_server.dashboard.history import RecentRounds
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.status import fleet_status
 
@@ -16,7 +16,7 @@ CPU_SHARE = 0.1  # of the process, however many people watch a large fleet
 class LiveState:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._history = History(fleet.logs)
+        self._history = RecentRounds(fleet.logs)
         self._lock = threading.Lock()
         self._state: dict[str, Any] = {}
         self._stale_at_s = -math.inf
@@ -24,7 +24,7 @@ class LiveState:
     def start_over(self) -> None:
         """After the log was rewritten."""
         with self._lock:
-            self._history, self._stale_at_s = History(self._fleet.logs), -math.inf
+            self._history, self._stale_at_s = RecentRounds(self._fleet.logs), -math.inf
 
     def read(self) -> dict[str, Any]:
         with self._lock:

@@ -14,7 +14,7 @@ Column = tuple[str, str]
 """A task and a measure."""
 
 
-class Accuracy:
+class AccuracyCurves:
     def __init__(self) -> None:
         self.curves: defaultdict[Column, dict[int, float]] = defaultdict(dict)
         """Means over the cars, by round."""

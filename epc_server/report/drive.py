@@ -19,7 +19,7 @@ Point = tuple[float, float, float]
 """Time, latitude, longitude."""
 
 
-class Drive:
+class DriveMap:
     def __init__(self) -> None:
         self.tracks: defaultdict[str, list[Point]] = defaultdict(list)
         self.step_s = FINEST_S

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from epc_server.report.accuracy import Accuracy
+from epc_server.report.accuracy import AccuracyCurves
 from epc_server.report.clusters import Clusters
-from epc_server.report.drive import Drive
+from epc_server.report.drive import DriveMap
 from epc_server.report.events import Entry, is_car
 from epc_server.report.links import Links
 from epc_server.report.updates import Updates
@@ -21,8 +21,8 @@ class Run:
         self.updates = Updates()
         self.clusters = Clusters()
         self.links = Links()
-        self.accuracy = Accuracy()
-        self.drive = Drive()
+        self.accuracy = AccuracyCurves()
+        self.drive = DriveMap()
         self.start_s = self.end_s = 0.0
         self.cars: list[str] = []
         self.about: dict[str, Any] = {}

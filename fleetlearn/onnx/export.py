@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from onnx import ModelProto
 from torch import Tensor, nn
 
 from fleetlearn.models.modules import as_user_error
 from fleetlearn.models.network import Network
-from fleetlearn.onnx.schema import ModelProto
 
 _OPSET = 17  # the first with LayerNormalization; TensorRT 8.6 on a Jetson reads it
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import msgspec
 import numpy as np
+from onnx import ModelProto
 
 from fleetlearn.models.modules import float_state, read
 from fleetlearn.models.network import Network, TaskWeights
-from fleetlearn.onnx.schema import ModelProto
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.io.sealed import seal
 from fleetlink.weights.layout import Layout, Parts, Tensors

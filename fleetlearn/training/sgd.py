@@ -33,15 +33,15 @@ class Sgd:
             return
         gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
         if training.max_gradient_norm:
-            norm = float(torch.stack(torch._foreach_norm(gradients)).norm())
+            norm = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
             if norm > training.max_gradient_norm:
-                torch._foreach_mul_(gradients, training.max_gradient_norm / norm)
-        if training.weight_decay:
-            torch._foreach_add_(gradients, weights, alpha=training.weight_decay)
-        if self._strength:
-            torch._foreach_add_(gradients, torch._foreach_sub(weights, self._centre), alpha=self._strength)
-        torch._foreach_mul_(self._velocities, training.momentum)
-        torch._foreach_add_(self._velocities, gradients)
-        torch._foreach_add_(weights, self._velocities, alpha=-self._rate)
-        for weight in weights:
+                for gradient in gradients:
+                    gradient.mul_(training.max_gradient_norm / norm)
+        for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
+            if training.weight_decay:
+                gradient.add_(weight, alpha=training.weight_decay)
+            if self._strength:
+                gradient.add_(weight - self._centre[index], alpha=self._strength)
+            velocity = self._velocities[index].mul_(training.momentum).add_(gradient)
+            weight.add_(velocity, alpha=-self._rate)
             weight.grad = None

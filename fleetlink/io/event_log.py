@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
@@ -31,9 +30,10 @@ def _newest_first(folder: Path) -> list[Path]:
 
 
 class _Files(RotatingFileHandler):
-    def _open(self) -> TextIOWrapper:
-        Path(self.baseFilename).parent.mkdir(mode=0o700, exist_ok=True)  # a unit's log holds its track
-        return super()._open()
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            Path(self.baseFilename).parent.mkdir(mode=0o700, exist_ok=True)  # a unit's log holds its track
+        super().emit(record)
 
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk must not stop the process, or print a traceback for each line."""

@@ -8,7 +8,7 @@ from fleetlink.security.identity import Card, Keys
 from fleetlink.wire import Bytes32, content_id, pack
 
 
-class Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class EnrolmentRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     signing_key: Bytes32
     exchange_key: Bytes32
     tls_key: bytes
@@ -17,7 +17,7 @@ class Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         self.tls_public_key()
 
     @classmethod
-    def of(cls, keys: Keys, tls_key: ec.EllipticCurvePrivateKey) -> "Request":
+    def of(cls, keys: Keys, tls_key: ec.EllipticCurvePrivateKey) -> "EnrolmentRequest":
         point = tls_key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
         return cls(keys.signing_key, keys.card("unnamed").exchange_key, point)
 

@@ -1,6 +1,6 @@
 """Keys, signatures, and the card by which the EPC vouches for a car."""
 
-import hashlib
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar, Protocol, TypeVar
@@ -28,11 +28,21 @@ SECRET_BYTES = 32
 EPC = "epc"
 """The name in the server's own client certificate. No car may have it."""
 
-# Signatures that this process has checked or made. Every update names the same signed version,
-# and on the bench one process is both signer and reader.
-_Claim = tuple[bytes, bytes, bytes]
-_good: set[_Claim] = set()
-_MAX_GOOD = 2048  # below 1 MB
+
+class Ed25519:
+    def sign(self, private_key: Ed25519PrivateKey, signing_key: bytes, message: bytes) -> bytes:
+        """`signing_key` is the public half, with which others will verify it."""
+        return private_key.sign(message)
+
+    def verify(self, signing_key: bytes, signature: bytes, message: bytes) -> None:
+        try:
+            Ed25519PublicKey.from_public_bytes(signing_key).verify(signature, message)
+        except InvalidSignature:
+            raise Refused("bad signature") from None
+
+
+SIGNATURE_SCHEME = ContextVar("signature_scheme", default=Ed25519())  # noqa: B039  (it has no state)
+"""A driver that runs many cores in one process may set its own while it calls them."""
 
 
 class Signed(Message, frozen=True):
@@ -40,14 +50,7 @@ class Signed(Message, frozen=True):
     signature: Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
 
     def verify(self, kind: type[M], signing_key: bytes) -> M:
-        message = _in_context(kind, self.body)
-        claim = _claim(signing_key, self.signature, message)
-        if claim not in _good:
-            try:
-                Ed25519PublicKey.from_public_bytes(signing_key).verify(self.signature, message)
-            except InvalidSignature:
-                raise Refused("bad signature") from None
-            _remember_good(claim)
+        SIGNATURE_SCHEME.get().verify(signing_key, self.signature, _in_context(kind, self.body))
         return self.peek(kind)
 
     def peek(self, kind: type[M]) -> M:
@@ -57,16 +60,6 @@ class Signed(Message, frozen=True):
 
 def _in_context(kind: type[Signable], body: bytes) -> bytes:
     return kind.signed_as + b"\0" + body
-
-
-def _claim(signing_key: bytes, signature: bytes, message: bytes) -> _Claim:
-    return signing_key, signature, hashlib.sha256(message).digest()
-
-
-def _remember_good(claim: _Claim) -> None:
-    if len(_good) >= _MAX_GOOD:
-        _good.clear()
-    _good.add(claim)
 
 
 class Card(Message, frozen=True):
@@ -104,9 +97,7 @@ class Keys:
         return self.sign_bytes(type(message), pack(message))
 
     def sign_bytes(self, kind: type[Signable], body: bytes) -> Signed:
-        in_context = _in_context(kind, body)
-        signature = self._signer.sign(in_context)
-        _remember_good(_claim(self.signing_key, signature, in_context))
+        signature = SIGNATURE_SCHEME.get().sign(self._signer, self.signing_key, _in_context(kind, body))
         return Signed(body, signature)
 
     def pair_key(self, other: Card) -> bytes:

@@ -6,12 +6,12 @@ from pathlib import Path
 from fleetlink.errors import UserError
 from hw_tests.benchmarks.targets import Figures
 from hw_tests.studies.outcome import Outcome
-from hw_tests.studies.series import Run, Series
+from hw_tests.studies.series import Series, StudyRun
 
 _USUAL = ("rounds=100", "seed=1", "curve_every=40")
 RUNS = (
-    Run("default", "city", ("method=en-hmtfl",), _USUAL),
-    Run("flat-float32", "city", ("method=en-hmtfl", "epc.topology=flat", "epc.codec=float32"), _USUAL),
+    StudyRun("default", "city", ("method=en-hmtfl",), _USUAL),
+    StudyRun("flat-float32", "city", ("method=en-hmtfl", "epc.topology=flat", "epc.codec=float32"), _USUAL),
 )
 
 

@@ -35,7 +35,7 @@ FEWEST_WINDOWS = 100
 
 
 @dataclass(frozen=True)
-class Car:
+class CarTrips:
     earlier: Batch
     later: ArraySamples
 
@@ -68,7 +68,7 @@ def _joined(pieces: list[Batch]) -> Batch | None:
     return Batch(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else None
 
 
-def split_by_time(fleet: list[list[Batch]], validate: bool, most: int | None) -> list[Car]:
+def split_by_time(fleet: list[list[Batch]], validate: bool, most: int | None) -> list[CarTrips]:
     """Leaves out cars with too little on either side. To validate, the earlier trips are split again."""
     cars = []
     for all_trips in fleet:
@@ -76,11 +76,11 @@ def split_by_time(fleet: list[list[Batch]], validate: bool, most: int | None) ->
         cut = int(EARLIER_SHARE * len(trips))
         earlier, later = _joined(trips[:cut]), _joined(trips[cut:])
         if earlier and later and min(len(earlier.y), len(later.y)) >= FEWEST_WINDOWS:
-            cars.append(Car(Batch(*(each[:most] for each in earlier)), ArraySamples(later.x, later.y)))
+            cars.append(CarTrips(Batch(*(each[:most] for each in earlier)), ArraySamples(later.x, later.y)))
     return cars
 
 
-def errors_after(cars: list[Car], rounds: int, seed: int, together: bool) -> list[float]:
+def errors_after(cars: list[CarTrips], rounds: int, seed: int, together: bool) -> list[float]:
     """The product's trainer, weights, codec and server optimiser, on links that lose nothing."""
     model, settings = load_model("vision", seed), FleetSettings()
     model = replace(model, tasks={"speed": model.tasks["speed"]})
@@ -122,7 +122,7 @@ def _with_holdout(samples: Batch) -> list[ArraySamples]:
     return [ArraySamples(x, y) for x, y, _ in with_holdout(samples)]
 
 
-def compare(cars: list[Car], rounds: int, seed: int) -> dict[str, float]:
+def compare(cars: list[CarTrips], rounds: int, seed: int) -> dict[str, float]:
     holding = np.array([np.abs(car.later.y - car.later.x[:, -1:]).mean() for car in cars])
     alone, fleet = (np.array(errors_after(cars, rounds, seed, together)) for together in (False, True))
     return {

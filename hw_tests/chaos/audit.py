@@ -43,7 +43,7 @@ def demand(holds: object, otherwise: str) -> None:
 
 
 @dataclass
-class Ledger:
+class EpcState:
     """What the EPC has stored. A restored backup takes it back in time."""
 
     replica: Replica
@@ -53,15 +53,15 @@ class Ledger:
 class Audit:
     def __init__(self, world: World, exact: bool) -> None:
         """With `exact` updates and a plain mean, each version shows which updates are in it."""
-        self.ledger = Ledger(Replica.read(world.epc.stored))
+        self.epc_state = EpcState(Replica.read(world.epc.stored))
         self.trained: set[Update] = set()
         self.damaged: set[str] = set()
         """The hosts on whose disks a bit was flipped."""
         self._world = world
         self._exact = exact
         self._accounted: set[Update] = set()
-        self._signed = {self.ledger.replica.signed_version}
-        self._before = self.ledger.replica
+        self._signed = {self.epc_state.replica.signed_version}
+        self._before = self.epc_state.replica
         self._reissued = False
         self._in_round: list[Update] = []
         self._contributions: dict[bytes, list[Update]] = {}
@@ -91,9 +91,9 @@ class Audit:
         elif event == "update_dropped":
             self._accounted.add(update)
         elif event == "update_counted":
-            demand(update not in self.ledger.counted, f"counted twice: {update}")
+            demand(update not in self.epc_state.counted, f"counted twice: {update}")
             demand(self._receipts.get(update) == entry["head"], f"counted without its receipt: {update}")
-            self.ledger.counted.add(update)
+            self.epc_state.counted.add(update)
             self._accounted.add(update)
             self._in_round.append(update)
         elif event == "round":
@@ -119,10 +119,10 @@ class Audit:
         replica = Replica.read(host.stored)
         if host.name in self.damaged and replica.damaged:
             replica = mended_replica(host.stored)
-        if host.name in self.damaged and replica.signed_version == self.ledger.replica.signed_version:
+        if host.name in self.damaged and replica.signed_version == self.epc_state.replica.signed_version:
             return
-        self._before = self.ledger.replica
-        self.ledger.replica = replica
+        self._before = self.epc_state.replica
+        self.epc_state.replica = replica
         self._signed.add(replica.signed_version)
         demand(replica.version.number > self._before.version.number, "one number for two versions")
         demand(replica.layout.sha256(replica.encoder) == replica.version.sha256, "other bits: the EPC's disk")
@@ -145,21 +145,21 @@ class Audit:
         if isinstance(parcel, Release):
             number = parcel.version.peek(Version).number
             demand(
-                number <= self.ledger.replica.version.number, f"announced but not stored: version {number}"
+                number <= self.epc_state.replica.version.number, f"announced but not stored: version {number}"
             )
         elif isinstance(parcel, AnswerParcel):
             for verdict in parcel.answer.peek(Answer).verdicts:
                 if verdict.outcome == "counted":
-                    missing = set(self._contributions[verdict.contribution]) - self.ledger.counted
+                    missing = set(self._contributions[verdict.contribution]) - self.epc_state.counted
                     demand(not missing, f"acknowledged but not stored: {missing}")
 
     def _check_round(self) -> None:
         updates, self._in_round = self._in_round, []
-        floor = self.ledger.replica.policy.settings.rounds.min_vehicles
+        floor = self.epc_state.replica.policy.settings.rounds.min_vehicles
         demand(len({car for car, _ in updates}) >= floor, f"a version from too few cars: {updates}")
         if not self._exact:
             return
-        change = self.ledger.replica.encoder[PART] - self._before.encoder[PART]
+        change = self.epc_state.replica.encoder[PART] - self._before.encoder[PART]
         expected = np.zeros_like(change)
         for car, base in updates:
             expected[place(car, base)] = staleness_weight(self._before.version.number - base)

@@ -24,14 +24,14 @@ from hw_tests.scenario import Fault
 from hw_tests.virtual.fleet_run import FleetRun
 from hw_tests.virtual.host import Host
 from hw_tests.virtual.journal import Journal
-from hw_tests.virtual.learner import Learner
+from hw_tests.virtual.learner import VirtualLearner
 from hw_tests.virtual.plan import Plan
 from hw_tests.virtual.runner import working_on
 from hw_tests.virtual.shared_work import SharedWork
 
 
 class _BadLearner:
-    def __init__(self, honest: Learner, cars: set[str], factor: float) -> None:
+    def __init__(self, honest: VirtualLearner, cars: set[str], factor: float) -> None:
         self.changes: dict[str, Parts] = {}
         """Each bad car's latest."""
         self._honest = honest

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from agent.core.settings import V2V, Uplink, VehicleSettings
+from agent.core.settings import V2V, UplinkSettings, VehicleSettings
 from agent.core.vehicle import Vehicle
 from fleetlink.config.fleet import FleetSettings
 from fleetlink.errors import Refused
@@ -45,8 +45,8 @@ from fleetlink.wire import WIRE_FORMAT, content_id, pack, unpack
 from hw_tests.chaos.links import Noise, NoisyRadio
 from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, MarkingLearner
 from hw_tests.chaos.served import ServedFiles
+from hw_tests.clock import VirtualClock
 from hw_tests.links.cellular import Cellular
-from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.host import Host
 from hw_tests.virtual.world import World
 
@@ -136,14 +136,16 @@ class Targets:
                 yield bytes([self._targets.index(target)]) + pack(message)
 
     def _found(self) -> None:
-        clock, random = Clock(), Random(0)
+        clock, random = VirtualClock(), Random(0)
         radio = NoisyRadio(clock, Noise(random))
         learner = MarkingLearner(random, ServedFiles([HEAD], bad_share=0).publish)
         self._world = world = World(clock, radio, Cellular(clock), learner, seed=0)
         world.found(Policy(FleetSettings(), MODEL), LAYOUT, {PART: np.zeros(LAYOUT.parameters, np.float32)})
         world.epc.power_on()
         for name in (HEAD, MEMBER):
-            car = world.add_car(name, VehicleSettings(V2V("udp://lo:1"), Uplink(enabled=name == HEAD)))
+            car = world.add_car(
+                name, VehicleSettings(V2V("udp://lo:1"), UplinkSettings(enabled=name == HEAD))
+            )
             car.set(Moved(Fix(44.49, 11.33, 10, 90)))
             car.power_on()
         clock.run_until(15.1)  # the cluster stands, and the second round has just opened

@@ -6,13 +6,14 @@ from typing import Any
 from epc_server.core.commands import Command
 from fleetlink.protocol.effects import Effect, Log, Publish, Store, Transmit
 from fleetlink.protocol.events import Event
-from hw_tests.virtual.clock import Clock
+from hw_tests.clock import VirtualClock
 from hw_tests.virtual.host import Host
+from hw_tests.virtual.simulation import Simulation
 from hw_tests.virtual.world import World
 
 
-class _OwnClock(Clock):
-    def __init__(self, common: Clock) -> None:
+class _OwnClock(VirtualClock):
+    def __init__(self, common: VirtualClock) -> None:
         self._common = common
         self.ahead_s = 0.0
 
@@ -26,9 +27,9 @@ class _OwnClock(Clock):
 
 
 class FrailHost(Host[Any]):
-    def __init__(self, world: World, *arguments: Any) -> None:
-        super().__init__(world, *arguments)
-        self._clock = self._own_clock = _OwnClock(world.clock)
+    def __init__(self, simulation: Simulation, *arguments: Any) -> None:
+        super().__init__(simulation, *arguments)
+        self._clock = self._own_clock = _OwnClock(simulation.clock)
         self.fails_at: Callable[[FrailHost, Effect, bool], bool] = lambda *_: False
         """Asked before each store and send, and told whether this step has stored already."""
         self.on_effect: Callable[[FrailHost, Effect], None] = lambda *_: None
@@ -36,7 +37,7 @@ class FrailHost(Host[Any]):
 
     def power_on(self) -> None:
         if self.core is None:
-            self._own_clock.ahead_s = -self._world.clock.now_s  # a monotonic clock starts anew
+            self._own_clock.ahead_s = -self._simulation.clock.now_s  # a monotonic clock starts anew
         super().power_on()
 
     def jump(self, seconds: float) -> None:

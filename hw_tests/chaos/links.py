@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
+from hw_tests.clock import VirtualClock
 from hw_tests.links.cellular import Cellular
 from hw_tests.links.radio import Listener
-from hw_tests.virtual.clock import Clock
 
 LATE_S = 3.0  # longer than a neighbour's timeout, and than most retries
 
@@ -26,7 +26,7 @@ class Noise:
 
 
 class NoisyRadio:
-    def __init__(self, clock: Clock, noise: Noise) -> None:
+    def __init__(self, clock: VirtualClock, noise: Noise) -> None:
         self.noise = noise
         self.cuts = Counter[tuple[str, str]]()
         """By sender and receiver."""
@@ -50,7 +50,7 @@ class NoisyRadio:
 
 
 class NoisyCellular(Cellular):
-    def __init__(self, clock: Clock, noise: Noise, seed: int) -> None:
+    def __init__(self, clock: VirtualClock, noise: Noise, seed: int) -> None:
         super().__init__(clock, seed=seed)
         self.noise = noise
 

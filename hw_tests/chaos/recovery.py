@@ -18,14 +18,14 @@ def await_recovery(world: World, audit: Audit) -> None:
     lacking: list[str] = []
     while clock.now_s < calm_s + RECOVERY_S:
         clock.run_until(clock.now_s + _LOOK_EVERY_S)
-        replica = audit.ledger.replica
+        replica = audit.epc_state.replica
         revoked = world.policy.revoked
         cars: list[Vehicle] = [host.core for host in world.cars.values() if host.core]
         cars = [car for car in cars if car.name not in revoked]
         if roles != (roles := {car.name: car.election.head or car.election.role for car in cars}):
             changed_s = clock.now_s
         heads = [name for name, role in roles.items() if role == "CH"]
-        counted = {car for car, _ in audit.ledger.counted - earlier}
+        counted = {car for car, _ in audit.epc_state.counted - earlier}
         goals = {
             f"one steady cluster ({roles})": len(heads) == 1
             and set(roles.values()) == {"CH", *heads}

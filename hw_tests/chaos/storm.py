@@ -30,8 +30,8 @@ from hw_tests.chaos.links import Noise, NoisyCellular, NoisyRadio
 from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, TASK, MarkingLearner
 from hw_tests.chaos.recovery import await_recovery, await_serving
 from hw_tests.chaos.served import ServedFiles
+from hw_tests.clock import VirtualClock
 from hw_tests.links.cellular import NO_COVERAGE
-from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.journal import Entry
 from hw_tests.virtual.world import BENCH
 
@@ -49,7 +49,7 @@ class Storm:
         self.tally = Counter[str]()
         """Events and faults, by kind."""
         self._random = random = Random(seed)
-        self._clock = clock = Clock()
+        self._clock = clock = VirtualClock()
         self._radio = NoisyRadio(clock, self._noise(0.3))
         self._cellular = NoisyCellular(clock, self._noise(0.05), seed)
         judges = [name for name in CARS if random.random() < 0.5]
@@ -197,7 +197,7 @@ class Storm:
         self.world.epc.handle(SetPolicy(self.world.policy))
 
     def _rollback(self, _: str) -> Undo:
-        replica = self._audit.ledger.replica
+        replica = self._audit.epc_state.replica
         return lambda: self.world.epc.handle(Restart(replica.encoder, replica.version.step))
 
     def _release(self, car: str) -> Undo:
@@ -205,7 +205,7 @@ class Storm:
         whom, stored, replica = (
             self._random.choice([car, EVERY_CAR]),
             self.world.epc.stored,
-            self._audit.ledger.replica,
+            self._audit.epc_state.replica,
         )
         if self.world.epc.core is None or self._has_backup:
             return None
@@ -240,11 +240,11 @@ class Storm:
 
     def _restored_backup(self, _: str) -> Undo:
         epc, audit, self._has_backup = self.world.epc, self._audit, True
-        backup, ledger = dict(epc.stored), replace(audit.ledger, counted=set(audit.ledger.counted))
+        backup, epc_state = dict(epc.stored), replace(audit.epc_state, counted=set(audit.epc_state.counted))
 
         def restore() -> None:
             epc.power_off()
-            epc.stored, audit.ledger = backup, ledger
+            epc.stored, audit.epc_state = backup, epc_state
             epc.power_on()
 
         return restore

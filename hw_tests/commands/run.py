@@ -28,9 +28,8 @@ def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int |
 
     loaded = load_scenario(scenario, overrides)
 
-    from hw_tests import results
     from hw_tests.learning.data import uses_digits
-    from hw_tests.virtual import runner
+    from hw_tests.virtual import results, runner
     from hw_tests.virtual.plan import make_plan
 
     def say(line: str) -> None:

@@ -15,7 +15,7 @@ KNOTS_PER_MPS = 3600 / 1852
 
 
 @dataclass(frozen=True)
-class Car:
+class DemoCar:
     name: str
     start_m: float
     """East of the start, along a straight road."""
@@ -31,16 +31,16 @@ class Car:
 
 
 CARS = (
-    Car("car1", 0, 14),
-    Car("car2", 35, 14),
-    Car("car3", 70, 14),
-    Car("car4", 100, 14, modem=False),
-    Car("car5", -600, 14, catches_up_m=560),
-    Car("car6", 1500, -12),
+    DemoCar("car1", 0, 14),
+    DemoCar("car2", 35, 14),
+    DemoCar("car3", 70, 14),
+    DemoCar("car4", 100, 14, modem=False),
+    DemoCar("car5", -600, 14, catches_up_m=560),
+    DemoCar("car6", 1500, -12),
 )
 
 
-def write_log(car: Car, path: Path, from_s: int = 0) -> None:
+def write_log(car: DemoCar, path: Path, from_s: int = 0) -> None:
     with path.open("wb") as log:
         for second in range(from_s, DRIVE_S):
             fix = moved(START, car.east_m(second), 0)

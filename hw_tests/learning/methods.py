@@ -16,11 +16,9 @@ from fleetlearn.samples import Array, Samples
 from fleetlearn.tasks import kind_of
 from fleetlearn.training.evaluate import sample_errors, task_outputs
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
-from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob, TrainResult
 from fleetlink.weights.frozen import split_frozen
 from fleetlink.weights.layout import Layout, Parts
-from hw_tests.scenario import Scenario
 
 Figures = dict[str, float]
 """By the names that `figure_names` gives."""
@@ -132,15 +130,3 @@ def accuracies(answers: Array, labels: Array, counts: NDArray[np.int64]) -> Figu
     right = answers == labels
     own_mix = np.average(right, weights=weights if weights.any() else None)
     return {"own_mix": float(own_mix), "all_class": float(right.mean())}
-
-
-def method_for(scenario: Scenario, model: ModelSpec) -> Method:
-    own = {"en-hmtfl": EnHmtfl, "alone": Alone}
-    if scenario.method not in own:
-        from hw_tests.baselines import baseline
-
-        method: Method = baseline(scenario.method, model, scenario.method_options)
-        return method
-    if scenario.method_options:
-        raise UserError(f"method_options: the method {scenario.method} has none.")
-    return own[scenario.method](model)

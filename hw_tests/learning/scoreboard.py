@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import fmean
 
 from fleetlink.weights.layout import Parts
-from hw_tests.learning import shelf
+from hw_tests.learning import mapped_samples
 from hw_tests.learning.methods import Figures
 from hw_tests.learning.trainers import Trainers
 from hw_tests.learning.workers import Pending
@@ -27,15 +27,15 @@ class Scoreboard:
         """Its figures are logged a version later, so that no worker waits for them."""
         if self._every and (round <= self._first or round % self._every == 0):
             self._collect(final=False)
-            self._round, self._pending = round, self._trainers.start_scoring(shared, shelf.CURVE)
+            self._round, self._pending = round, self._trainers.start_scoring(shared, mapped_samples.CURVE)
 
     def finish(self, round: int, shared: Parts) -> None:
         self._collect(final=False)
-        self._round, self._pending = round, self._trainers.start_scoring(shared, shelf.TEST)
+        self._round, self._pending = round, self._trainers.start_scoring(shared, mapped_samples.TEST)
         self._collect(final=True)
 
     def at_fault_end(self, round: int, shared: Parts) -> None:
-        self._log("test_fault_end", self._trainers.start_scoring(shared, shelf.TEST), round=round)
+        self._log("test_fault_end", self._trainers.start_scoring(shared, mapped_samples.TEST), round=round)
 
     def _collect(self, final: bool) -> None:
         self._log(self._event, self._pending, round=self._round, final=final)

@@ -12,7 +12,7 @@ from agent.trainer.candidates import Means
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
 from fleetlink.weights.layout import Parts
-from hw_tests.learning import shelf
+from hw_tests.learning import mapped_samples
 from hw_tests.learning.methods import Figures, Method, Serves, figures
 from hw_tests.learning.workers import Pending, Workers
 
@@ -67,7 +67,7 @@ class Trainers:
         self.samples_of[car], self._kept[car] = owner, kept
 
     def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Figures]]]:
-        """By task, then by car. `on` is `shelf.TEST` or `shelf.CURVE`."""
+        """By task, then by car. `on` is `mapped_samples.TEST` or `mapped_samples.CURVE`."""
         cars: dict[str, dict[str, Serves]] = {}
         for car, owner in self.samples_of.items():
             for task in self._tasks.get(owner, ()):
@@ -83,7 +83,8 @@ def _train(
 ) -> tuple[TrainResult, Any, float]:
     began_s = time.thread_time()
     samples, holdout = (
-        {task: shelf.take(folder, name, task) for task in tasks} for name in (owner, owner + shelf.HOLDOUT)
+        {task: mapped_samples.read(folder, name, task) for task in tasks}
+        for name in (owner, owner + mapped_samples.HOLDOUT)
     )
     # The noise of privacy is seeded, unlike a unit's, so that a run can be replayed.
     result, kept = method.train(job, kept, Means(samples, holdout, seed, np.random.default_rng(seed).bytes))
@@ -92,5 +93,9 @@ def _train(
 
 def _score(model: ModelSpec, task: str, cars: dict[str, Serves], folder: Path, on: str) -> dict[str, Figures]:
     return dict(
-        zip(cars, figures(model, task, list(cars.values()), shelf.take(folder, on, task)), strict=True)
+        zip(
+            cars,
+            figures(model, task, list(cars.values()), mapped_samples.read(folder, on, task)),
+            strict=True,
+        )
     )

@@ -8,11 +8,11 @@ from itertools import product
 
 from fleetlink.io.mqtt import FIRST_RETRY_S, KEEP_ALIVE_S, MAX_RETRY_S
 from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
+from hw_tests.clock import VirtualClock
 from hw_tests.links import packets
 from hw_tests.links.coverage import Rates
 from hw_tests.links.packets import Packet
 from hw_tests.links.pipe import Pipe
-from hw_tests.virtual.clock import Clock
 
 HANDSHAKE_TRIPS = 3  # TCP, TLS 1.3, MQTT
 GOOD = Rates(10e6 / 8, 50e6 / 8)
@@ -23,17 +23,17 @@ NO_COVERAGE = Rates(0, 0)
 class Cellular:
     """Sessions are clean and nothing is retained, as with the shipped client."""
 
-    def __init__(self, clock: Clock, delay_s: float = 0.025, seed: int = 0) -> None:
+    def __init__(self, clock: VirtualClock, delay_s: float = 0.025, seed: int = 0) -> None:
         self.clock = clock
         self.rng = random.Random(f"cellular {seed}")
-        self.modems: dict[str, Modem] = {}
+        self.modems: dict[str, VirtualModem] = {}
         self.broker_up = True
         self._delay_s = delay_s
-        self._subscribers: dict[str, dict[Modem, None]] = {}
+        self._subscribers: dict[str, dict[VirtualModem, None]] = {}
 
-    def add(self, name: str, wired: bool = False) -> "Modem":
+    def add(self, name: str, wired: bool = False) -> "VirtualModem":
         """The server's own link is wired: no delay and no limit."""
-        self.modems[name] = Modem(self, 0, WIRED) if wired else Modem(self, self._delay_s, GOOD)
+        self.modems[name] = VirtualModem(self, 0, WIRED) if wired else VirtualModem(self, self._delay_s, GOOD)
         return self.modems[name]
 
     def switch_broker(self, up: bool) -> None:
@@ -42,7 +42,7 @@ class Cellular:
             for modem in self.modems.values():
                 modem.drop()
 
-    def subscribe(self, modem: "Modem", topic_filter: str, wanted: bool) -> None:
+    def subscribe(self, modem: "VirtualModem", topic_filter: str, wanted: bool) -> None:
         if wanted:
             self._subscribers.setdefault(topic_filter, {})[modem] = None
         else:
@@ -55,7 +55,7 @@ class Cellular:
                 modem.deliver(topic, payload)
 
 
-class Modem:
+class VirtualModem:
     def __init__(self, network: Cellular, delay_s: float, rates: Rates) -> None:
         self.rates = rates
         self.bytes = Counter[str]()

@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from hw_tests.virtual.clock import Clock
+from hw_tests.clock import VirtualClock
 
 
 class Pipe:
-    def __init__(self, clock: Clock, delay_s: float, bytes_per_s: float) -> None:
+    def __init__(self, clock: VirtualClock, delay_s: float, bytes_per_s: float) -> None:
         self.queued_bytes = 0
         self._clock = clock
         self._delay_s = delay_s

@@ -5,10 +5,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
+from hw_tests.clock import VirtualClock
 from hw_tests.links.profiles import Profile
 from hw_tests.links.reach import Hearer, Reach
 from hw_tests.mobility.poses import Poses
-from hw_tests.virtual.clock import Clock
 
 Listener = Callable[[bytes], None]
 
@@ -20,7 +20,7 @@ CAPTURE_DB = 10.0  # a frame survives an overlapping one that is this much weake
 _FORGETTING, _GAIN, _TARGET_BUSY, _MIN_DUTY, _UPDATE_S = 0.016, 0.0012, 0.68, 0.0006, 0.2
 
 
-class Radio(Protocol):
+class Channel(Protocol):
     sent_bytes: Counter[str]
     """By car, with headers."""
 
@@ -45,7 +45,9 @@ class _Station:
 
 
 class SharedChannel:
-    def __init__(self, clock: Clock, names: Sequence[str], profile: Profile, reach: Reach, seed: int) -> None:
+    def __init__(
+        self, clock: VirtualClock, names: Sequence[str], profile: Profile, reach: Reach, seed: int
+    ) -> None:
         self.sent_bytes = Counter[str]()
         self.frames = Counter[str]()
         """`sent` and `overflowed` count frames; `received`, `collided` and `garbled` count their hearers."""

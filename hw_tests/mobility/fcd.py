@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 from fleetlink.errors import UserError
 from fleetlink.protocol.geo import Fix
+from hw_tests.mobility.following import Moment, follow
 from hw_tests.mobility.poses import Frames, Map
-from hw_tests.mobility.seats import Moment, follow
 
 _Rows = dict[str, tuple[float, float, float, float]]
 

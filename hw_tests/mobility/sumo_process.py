@@ -13,8 +13,8 @@ import numpy as np
 from fleetlink.errors import UserError
 from fleetlink.protocol.geo import Fix
 from hw_tests.mobility import roads
+from hw_tests.mobility.following import Moment, follow
 from hw_tests.mobility.poses import NOWHERE, Map
-from hw_tests.mobility.seats import Moment, follow
 from hw_tests.mobility.sumo_drive import SumoDrive
 
 WARM_UP_S = 120.0  # a city's vehicles start at its edges; by now they have crossed it
@@ -22,7 +22,7 @@ MAX_STREETS = 20_000  # keeps the report's map to a few megabytes
 _UP_TO_ROOT = "../" * 64
 
 
-class Simulation:
+class SumoSimulation:
     def __init__(self, drive: SumoDrive, scratch: Path) -> None:
         self._drive = drive
         config = drive.road
@@ -83,7 +83,7 @@ def main() -> None:
     os.setpgrp()  # Ctrl-C is for the bench, which still needs traffic to stop cleanly
     with os.fdopen(int(sys.argv[1]), "wb") as pipe:
         try:
-            simulation = Simulation(pickle.load(sys.stdin.buffer), Path(sys.argv[2]))
+            simulation = SumoSimulation(pickle.load(sys.stdin.buffer), Path(sys.argv[2]))
             pickle.dump(simulation.map, pipe)
             for frame in simulation.frames():
                 pickle.dump(frame, pipe)

@@ -11,10 +11,10 @@ from fleetlink.io.tls import tls_context
 from fleetlink.protocol.events import Connected, Delivered, Event
 from fleetlink.security.identity import EPC
 from fleetlink.transport import topics
-from hw_tests.links.cellular import WIRED, Cellular, Modem
+from hw_tests.links.cellular import WIRED, Cellular, VirtualModem
 
 
-class Envoy(Modem):
+class Envoy(VirtualModem):
     """Stands for the EPC or a simulated car at the real broker, under that name and with its rights."""
 
     def __init__(

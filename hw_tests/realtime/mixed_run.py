@@ -11,8 +11,8 @@ from hw_tests.learning.data import Dealt
 from hw_tests.learning.methods import figure_names
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
-from hw_tests.realtime import outfit
-from hw_tests.realtime.seat import Seat
+from hw_tests.realtime import unit_files
+from hw_tests.realtime.real_unit import RealUnit
 from hw_tests.virtual.fleet_run import FleetRun
 from hw_tests.virtual.journal import Journal
 from hw_tests.virtual.plan import Plan
@@ -22,7 +22,7 @@ class MixedRun(FleetRun):
     def __init__(
         self, plan: Plan, dealt: Dealt, traffic: Traffic, workers: Workers, journal: Journal
     ) -> None:
-        self.seats: dict[str, Seat] = {}
+        self.units: dict[str, RealUnit] = {}
         self.cut_short: str | None = None
         self._dealt = dealt
         self._owners: dict[str, str] = {}
@@ -32,56 +32,56 @@ class MixedRun(FleetRun):
 
     @property
     def cars_behind(self) -> list[str]:
-        real = [name for name, seat in self.seats.items() if seat.on and not self._is_current(seat)]
+        real = [name for name, unit in self.units.items() if unit.on and not self._is_current(unit)]
         return sorted(super().cars_behind + real)
 
     @property
     def problem(self) -> str | None:
-        lost = (f"the real unit {name}: {seat.problem}" for name, seat in self.seats.items() if seat.problem)
+        lost = (f"the real unit {name}: {unit.problem}" for name, unit in self.units.items() if unit.problem)
         return self.cut_short or "; ".join(lost) or super().problem
 
     @property
     def done(self) -> bool:
         return super().done or self.problem is not None
 
-    def samples(self, owner: str) -> wire.Samples:
-        return outfit.samples_for(self._dealt.train.get(owner, {}))
+    def samples(self, owner: str) -> wire.SampleFiles:
+        return unit_files.samples_for(self._dealt.train.get(owner, {}))
 
     def take_results(self, scratch: Path) -> None:
         """Before `finish`, so that the final scores cover the real units."""
-        for name, seat in self.seats.items():
-            if seat.result:
+        for name, unit in self.units.items():
+            if unit.result:
                 owner = self._owners.get(name, name)
                 samples = self._dealt.train.get(owner, {})
-                kept = outfit.learnt_by(seat.result, self.plan.model, samples, scratch / f"result-{name}")
+                kept = unit_files.learnt_by(unit.result, self.plan.model, samples, scratch / f"result-{name}")
                 self.trainers.add(name, owner, kept)
-            about = seat.about | {key: value for key, value in self._ending_of(seat).items() if value != ""}
+            about = unit.about | {key: value for key, value in self._ending_of(unit).items() if value != ""}
             self.world.record(name, "unit", **about)
 
     def figures(self, logged: Run) -> dict[str, Any]:
-        return {name: self._ending_of(seat) | _deeds(name, logged) for name, seat in self.seats.items()}
+        return {name: self._ending_of(unit) | _deeds(name, logged) for name, unit in self.units.items()}
 
-    def _ending_of(self, seat: Seat) -> dict[str, Any]:
-        assert seat.ready
+    def _ending_of(self, unit: RealUnit) -> dict[str, Any]:
+        assert unit.ready
         return {
-            "real": self.plan.scenario.car(seat.name).real,
-            "board": seat.about.get("board") or seat.ready.board,
-            "software": seat.ready.software,
-            "round": seat.result.round if seat.result else seat.round,
-            "encoder_sha256": seat.result.encoder_sha256 if seat.result else "",
-            "has_fleet_encoder": seat.result is not None and self._is_current(seat),
-            "problem": seat.problem or "",
+            "real": self.plan.scenario.car(unit.name).real,
+            "board": unit.about.get("board") or unit.ready.board,
+            "software": unit.ready.software,
+            "round": unit.result.round if unit.result else unit.round,
+            "encoder_sha256": unit.result.encoder_sha256 if unit.result else "",
+            "has_fleet_encoder": unit.result is not None and self._is_current(unit),
+            "problem": unit.problem or "",
         }
 
-    def _is_current(self, seat: Seat) -> bool:
-        if seat.result:
-            return seat.result.encoder_sha256 == self.version.sha256.hex()
-        return seat.round == self.version.number
+    def _is_current(self, unit: RealUnit) -> bool:
+        if unit.result:
+            return unit.result.encoder_sha256 == self.version.sha256.hex()
+        return unit.round == self.version.number
 
     def _give_samples(self, car: str, owner: str) -> None:
-        if car in self.seats:
+        if car in self.units:
             self._owners[car] = owner
-            self.seats[car].send(self.samples(owner))
+            self.units[car].send(self.samples(owner))
         else:
             super()._give_samples(car, owner)
 

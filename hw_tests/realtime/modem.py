@@ -7,7 +7,7 @@ from contextlib import suppress
 from agent.hil.cable import Data
 from fleetlink.config.address import BrokerAddress
 from hw_tests.links import packets
-from hw_tests.links.cellular import NO_COVERAGE, Cellular, Modem
+from hw_tests.links.cellular import NO_COVERAGE, Cellular, VirtualModem
 from hw_tests.links.coverage import Rates
 from hw_tests.links.pipe import Pipe
 
@@ -20,7 +20,7 @@ class _Call:
         self.reading: asyncio.Task[None] | None = None
 
 
-class RealModem(Modem):
+class RealModem(VirtualModem):
     """Without coverage a call stalls, and each end must notice by itself, as on the road."""
 
     def __init__(

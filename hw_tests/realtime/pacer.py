@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from hw_tests.virtual.clock import Clock
+from hw_tests.clock import VirtualClock
 
 LATE_S = 0.5  # a HELLO's interval: from here on, a real unit notices
 WARN_EVERY_S = 30.0
@@ -15,7 +15,7 @@ MAX_SLEEP_S = 0.25
 
 class Pacer:
     def __init__(
-        self, clock: Clock, warn: Callable[[float], None], wall: Callable[[], float] = time.monotonic
+        self, clock: VirtualClock, warn: Callable[[float], None], wall: Callable[[], float] = time.monotonic
     ) -> None:
         """`warn` is told how many seconds the simulation is behind."""
         self.max_lag_s = 0.0

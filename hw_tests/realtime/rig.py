@@ -1,4 +1,4 @@
-"""Everything with a socket: the broker, its envoys, and a door for each real unit."""
+"""Everything with a socket: the broker, its envoys, and a listening port for each real unit."""
 
 import asyncio
 import socket
@@ -21,10 +21,10 @@ from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.tls import CERTIFICATE_FILE, KEY_FILE, tls_context
 from fleetlink.protocol.replica import Replica
-from hw_tests.realtime import outfit
+from hw_tests.realtime import unit_files
 from hw_tests.realtime.bridge import Envoy, reading_lists
 from hw_tests.realtime.mixed_run import MixedRun
-from hw_tests.realtime.seat import Seat
+from hw_tests.realtime.real_unit import RealUnit
 
 LOOK_EVERY_S = 0.1
 RESULTS_WITHIN_S = 60.0
@@ -52,13 +52,13 @@ class Rig:
         self._authority.equip(scratch, "bench", hosts=[LOOPBACK])
 
     @asynccontextmanager
-    async def serving(self, doors: Mapping[str, socket.socket]) -> AsyncIterator[None]:
+    async def serving(self, listeners: Mapping[str, socket.socket]) -> AsyncIterator[None]:
         found_model(self._run.plan.model, self._scratch / "models")
         with self._stack:
             try:
                 broker = self._start_broker()
-                for name, door in doors.items():
-                    await self._open(name, door, broker)
+                for name, listener in listeners.items():
+                    await self._open(name, listener, broker)
                 yield
             finally:
                 for task in self._tasks:
@@ -76,31 +76,31 @@ class Rig:
         began_s = loop.time()
         while not stopped():
             self.check()
-            missing = [seat for seat in run.seats.values() if not seat.ready]
+            missing = [unit for unit in run.units.values() if not unit.ready]
             if not missing and all(envoy.connected.is_set() for envoy in self._envoys):
                 return
-            for seat in missing:
-                car = run.plan.scenario.car(seat.name)
-                if car.real == "local" and seat.problem:
-                    raise UserError(f"the real unit {seat.name}: {seat.problem}")
-                if loop.time() - began_s > car.wait_s and not seat.occupied:
+            for unit in missing:
+                car = run.plan.scenario.car(unit.name)
+                if car.real == "local" and unit.problem:
+                    raise UserError(f"the real unit {unit.name}: {unit.problem}")
+                if loop.time() - began_s > car.wait_s and not unit.connected:
                     raise UserError(
-                        f"no board joined as {seat.name} within {car.wait_s:g} s (cars.{seat.name}.wait_s)."
+                        f"no board joined as {unit.name} within {car.wait_s:g} s (cars.{unit.name}.wait_s)."
                     )
             await asyncio.sleep(LOOK_EVERY_S)
 
     async def collect_results(self) -> None:
-        seats, loop = self._run.seats.values(), asyncio.get_running_loop()
+        units, loop = self._run.units.values(), asyncio.get_running_loop()
         deadline_s = loop.time() + RESULTS_WITHIN_S
-        for seat in seats:
-            seat.send(wire.Finish())
-        while any(seat.occupied for seat in seats) and loop.time() < deadline_s:
+        for unit in units:
+            unit.send(wire.Finish())
+        while any(unit.connected for unit in units) and loop.time() < deadline_s:
             await asyncio.sleep(LOOK_EVERY_S)
-        for seat in seats:
-            if not seat.result:
-                seat.problem = seat.problem or f"it gave no result within {RESULTS_WITHIN_S:g} s"
-                if self._run.plan.scenario.car(seat.name).real == "local":
-                    seat.problem += f". See {self._console_of(seat.name)}"
+        for unit in units:
+            if not unit.result:
+                unit.problem = unit.problem or f"it gave no result within {RESULTS_WITHIN_S:g} s"
+                if self._run.plan.scenario.car(unit.name).real == "local":
+                    unit.problem += f". See {self._console_of(unit.name)}"
 
     def _start_broker(self) -> BrokerAddress:
         run, real = self._run, self._run.real
@@ -121,34 +121,36 @@ class Rig:
             self._spawn(envoy.link.run())
         return address
 
-    async def _open(self, name: str, door: socket.socket, broker: BrokerAddress) -> None:
+    async def _open(self, name: str, listener: socket.socket, broker: BrokerAddress) -> None:
         run, scratch = self._run, self._scratch
         state = unit_state(run.world.epc.stored)
-        folder = outfit.folder_for(
+        folder = unit_files.folder_for(
             run.real[name], run.plan, state, self._authority, scratch / "models", scratch / name
         )
         ticket = Ticket.issue(ssl.PEM_cert_to_DER_cert((scratch / CERTIFICATE_FILE).read_text()))
-        seat = Seat(name, run, ticket.secret, (folder, run.samples(name)), broker, self._arrive, self._say)
-        run.seats[name] = seat
+        unit = RealUnit(
+            name, run, ticket.secret, (folder, run.samples(name)), broker, self._arrive, self._say
+        )
+        run.units[name] = unit
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(scratch / CERTIFICATE_FILE, scratch / KEY_FILE)
-        self._stack.callback((await asyncio.start_server(seat.admit, sock=door, ssl=tls)).close)
+        self._stack.callback((await asyncio.start_server(unit.admit, sock=listener, ssl=tls)).close)
 
-        host, port = door.getsockname()[:2]
+        host, port = listener.getsockname()[:2]
         if run.plan.scenario.car(name).real == "local":
-            self._spawn(self._host(seat, f"{host}:{port}", ticket))
+            self._spawn(self._host(unit, f"{host}:{port}", ticket))
         else:
             address = f"'[{host}]:{port}'" if ":" in host else f"{host}:{port}"
             self._say(f"Run this on the board that is {name}:\n  vehicle-agent join-bench {address} {ticket}")
 
-    async def _host(self, seat: Seat, address: str, ticket: Ticket) -> None:
+    async def _host(self, unit: RealUnit, address: str, ticket: Ticket) -> None:
         """This machine joins just as a board would."""
-        self._console_of(seat.name).unlink(missing_ok=True)  # it could be a link to a file of ours
-        with self._console_of(seat.name).open("w", buffering=1) as console:
+        self._console_of(unit.name).unlink(missing_ok=True)  # it could be a link to a file of ours
+        with self._console_of(unit.name).open("w", buffering=1) as console:
             try:
                 await join(address, ticket, partial(print, file=console), console=console)
             except (UserError, OSError) as error:
-                seat.problem = seat.problem or str(error)
+                unit.problem = unit.problem or str(error)
 
     def _console_of(self, name: str) -> Path:
         return self._folder / f"{name}.log"

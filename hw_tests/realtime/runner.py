@@ -13,7 +13,6 @@ from agent.hil.process import on_stop_signals
 from epc_server.report import analyse
 from fleetlink.errors import UserError
 from fleetlink.io.files import sole_use
-from hw_tests import results
 from hw_tests.learning.data import Dealt
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
@@ -21,12 +20,13 @@ from hw_tests.realtime.mixed_run import MixedRun, blank_figures
 from hw_tests.realtime.pacer import LATE_S, Pacer
 from hw_tests.realtime.rig import Rig
 from hw_tests.scenario import Car
+from hw_tests.virtual import results
 from hw_tests.virtual.alone_run import AloneRun
 from hw_tests.virtual.checkpoint import Checkpoint
 from hw_tests.virtual.journal import Journal
 from hw_tests.virtual.memory import tuned_for_a_run
 from hw_tests.virtual.plan import Plan
-from hw_tests.virtual.progress import Progress
+from hw_tests.virtual.progress import ProgressLine
 from hw_tests.virtual.runner import Interrupted, working_on
 from hw_tests.virtual.world import BENCH
 
@@ -44,7 +44,7 @@ def run(
     blanks = {name: blank_figures(name, plan) for name in scenario.real_names}
     results.check_expectations(plan, {"real_units": blanks, "real_time": {"max_lag_s": 0, "late_s": 0}})
     with ExitStack() as stack:
-        doors = {name: stack.enter_context(_door(name, scenario.car(name))) for name in blanks}
+        listeners = {name: stack.enter_context(_listen(name, scenario.car(name))) for name in blanks}
         traffic = stack.enter_context(closing(Traffic(plan.drive)))
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(sole_use(folder, "vehicle-hil run"))
@@ -54,10 +54,10 @@ def run(
         _warm_up(pool, workers if scenario.train else 0)
 
         fleet = MixedRun(plan, dealt, traffic, pool, journal)
-        progress = journal.reader = Progress(say)
+        progress = journal.reader = ProgressLine(say)
         signals: list[int] = []
         with tuned_for_a_run():
-            pacer = asyncio.run(_drive(fleet, doors, folder, pool.scratch, signals, progress, say))
+            pacer = asyncio.run(_drive(fleet, listeners, folder, pool.scratch, signals, progress, say))
         fleet.take_results(pool.scratch)
         fleet.finish()
         if scenario.compare_alone and not fleet.problem:
@@ -96,11 +96,11 @@ def described(summary: results.Summary) -> Iterator[str]:
 
 async def _drive(
     fleet: MixedRun,
-    doors: dict[str, socket.socket],
+    listeners: dict[str, socket.socket],
     folder: Path,
     scratch: Path,
     signals: list[int],
-    progress: Progress,
+    progress: ProgressLine,
     say: Say,
 ) -> Pacer:
     on_stop_signals(signals.append)
@@ -118,12 +118,12 @@ async def _drive(
     pacer = Pacer(fleet.clock, warn)
     (private := scratch / "rig").mkdir()
     rig = Rig(fleet, folder, private, pacer.arrive, say)
-    async with rig.serving(doors):
+    async with rig.serving(listeners):
         await rig.wait_for_units(stopped=lambda: bool(signals))
         if signals:
             raise Interrupted(signals[0])
-        for seat in fleet.seats.values():
-            seat.start()
+        for unit in fleet.units.values():
+            unit.start()
         progress.begin("", 0, fleet.plan.scenario.rounds)
         await pacer.run(done)
         if signals:
@@ -132,7 +132,7 @@ async def _drive(
     return pacer
 
 
-def _door(name: str, car: Car) -> socket.socket:
+def _listen(name: str, car: Car) -> socket.socket:
     host, port = car.address
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -158,7 +158,7 @@ def _warm_up(workers: Workers, count: int) -> None:
         pending.result()
 
 
-def _train_alone(fleet: MixedRun, workers: Workers, progress: Progress) -> None:
+def _train_alone(fleet: MixedRun, workers: Workers, progress: ProgressLine) -> None:
     record = partial(fleet.world.record, BENCH)
     alone = AloneRun(fleet.plan, fleet.round, workers, record)
     progress.begin("alone: ", 0, fleet.round)

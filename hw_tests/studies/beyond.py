@@ -6,7 +6,7 @@ from statistics import fmean
 
 from epc_server.report.events import Entry
 from hw_tests.studies.outcome import LINKS, Outcome
-from hw_tests.studies.series import Run
+from hw_tests.studies.series import StudyRun
 from hw_tests.studies.table import BOTH, NOT_RUN, both, percent, table
 
 ROUNDS = 100
@@ -23,7 +23,7 @@ def _moments(rounds: int) -> tuple[int, int, int]:
     return compared, shift, join
 
 
-def runs(rounds: int) -> list[Run]:
+def runs(rounds: int) -> list[StudyRun]:
     compared, shift, join = _moments(rounds)
     whole, no_curve = f"rounds={rounds}", (f"curve_every={rounds + 1}", "curve_samples=100")
     faults = (
@@ -33,17 +33,19 @@ def runs(rounds: int) -> list[Run]:
     # No round depends on how many follow, so the comparison reads the product off the first seed's curve.
     curve = (f"curve_every={compared}", _WHOLE_TEST_SET, "method=en-hmtfl")
     return [
-        *(Run(name, "city", (whole, f"seed={seed}", *curve)) for seed, name in enumerate(SEEDS, 1)),
+        *(StudyRun(name, "city", (whole, f"seed={seed}", *curve)) for seed, name in enumerate(SEEDS, 1)),
         *(
-            Run(name, "city", (f"rounds={compared}", "seed=1", f"method={name}"), no_curve)
+            StudyRun(name, "city", (f"rounds={compared}", "seed=1", f"method={name}"), no_curve)
             for name in BASELINES
         ),
-        Run(
+        StudyRun(
             "other-city",
             "city",
             (whole, "seed=4", "method=en-hmtfl", "mobility=grid", faults, "curve_every=1"),
         ),
-        Run("central", "city", (whole, "seed=1", "method=alone", "vehicles=1"), (*no_curve, _CENTRAL_STEPS)),
+        StudyRun(
+            "central", "city", (whole, "seed=1", "method=alone", "vehicles=1"), (*no_curve, _CENTRAL_STEPS)
+        ),
     ]
 
 

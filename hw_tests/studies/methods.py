@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from hw_tests.studies.outcome import LINKS, Outcome
-from hw_tests.studies.series import Run
+from hw_tests.studies.series import StudyRun
 from hw_tests.studies.table import BOTH, NOT_RUN, both, percent, table
 
 ROUNDS = 40
@@ -34,10 +34,12 @@ def _outage(rounds: int) -> tuple[int, int]:
     return max(1, round(0.075 * rounds)), max(2, rounds // 2)
 
 
-def runs(rounds: int) -> list[Run]:
-    def run(name: str, own: tuple[str, ...], usual: tuple[str, ...] = (), until: int = rounds) -> Run:
+def runs(rounds: int) -> list[StudyRun]:
+    def run(name: str, own: tuple[str, ...], usual: tuple[str, ...] = (), until: int = rounds) -> StudyRun:
         no_curve = (f"curve_every={rounds + 1}", "curve_samples=100")
-        return Run(name, "city", (*own, "method=en-hmtfl", f"rounds={until}"), ("seed=1", *no_curve, *usual))
+        return StudyRun(
+            name, "city", (*own, "method=en-hmtfl", f"rounds={until}"), ("seed=1", *no_curve, *usual)
+        )
 
     private = {
         f"epsilon-{each}": (f"unit.privacy.epsilon={each}", f"unit.privacy.rounds={rounds}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean, pstdev
 
 from hw_tests.studies.outcome import LINKS, Outcome
-from hw_tests.studies.series import Run
+from hw_tests.studies.series import StudyRun
 from hw_tests.studies.table import BOTH, NOT_RUN, both, percent, table
 
 ROUNDS = 250
@@ -25,10 +25,10 @@ PUBLISHED = {
 _USUAL = ("epc.aggregation.rule=paper", "curve_samples=500", "curve_first=50", "curve_every=5")
 
 
-def runs(rounds: int) -> list[Run]:
+def runs(rounds: int) -> list[StudyRun]:
     pairs = dict.fromkeys((_run_in(scenario, method), method) for scenario in SCENARIOS for method in METHODS)
     return [
-        Run(f"{scenario}.{method}", scenario, (f"method={method}", f"rounds={rounds}"), _USUAL)
+        StudyRun(f"{scenario}.{method}", scenario, (f"method={method}", f"rounds={rounds}"), _USUAL)
         for scenario, method in pairs
     ]
 

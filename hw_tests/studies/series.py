@@ -13,7 +13,7 @@ from hw_tests.studies.outcome import Outcome
 
 
 @dataclass(frozen=True)
-class Run:
+class StudyRun:
     name: str
     """Its folder."""
     scenario: str
@@ -25,7 +25,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Series:
-    runs: Sequence[Run]
+    runs: Sequence[StudyRun]
     overrides: Sequence[str]
     folder: Path
 
@@ -40,14 +40,14 @@ class Series:
             if noted.exists() and noted.read_text() != self._command(run):
                 raise UserError(f"{noted.parent} was run with other settings. Remove it, or change --out.")
 
-    def chosen(self, patterns: Sequence[str]) -> list[Run]:
+    def chosen(self, patterns: Sequence[str]) -> list[StudyRun]:
         for pattern in patterns:
             if not any(fnmatch(run.name, pattern) for run in self.runs):
                 names = ", ".join(run.name for run in self.runs)
                 raise UserError(f"--only {pattern} fits no run. There are: {names}.")
         return [run for run in self.runs if any(fnmatch(run.name, each) for each in patterns or ["*"])]
 
-    def carry_out(self, runs: Sequence[Run], workers: int, say: Callable[[str], None]) -> None:
+    def carry_out(self, runs: Sequence[StudyRun], workers: int, say: Callable[[str], None]) -> None:
         from hw_tests.virtual import runner
         from hw_tests.virtual.plan import make_plan
 
@@ -63,16 +63,16 @@ class Series:
     def outcomes(self) -> Iterator[tuple[str, Outcome]]:
         return ((run.name, Outcome(self.folder / run.name)) for run in self.runs if self._done(run))
 
-    def _done(self, run: Run) -> bool:
+    def _done(self, run: StudyRun) -> bool:
         return self._note(run).exists() and (self.folder / run.name / "summary.json").exists()
 
-    def _note(self, run: Run) -> Path:
+    def _note(self, run: StudyRun) -> Path:
         return self.folder / run.name / "command.txt"
 
-    def _settings(self, run: Run) -> list[str]:
+    def _settings(self, run: StudyRun) -> list[str]:
         return sorted({_key(pair): pair for pair in (*run.usual, *self.overrides, *run.own)}.values())
 
-    def _command(self, run: Run) -> str:
+    def _command(self, run: StudyRun) -> str:
         options = (word for pair in self._settings(run) for word in ("--set", pair))
         return shlex.join(["vehicle-hil", "run", run.scenario, "--out", run.name, *options]) + "\n"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from hw_tests.studies.outcome import Outcome
-from hw_tests.studies.series import Run
+from hw_tests.studies.series import StudyRun
 from hw_tests.studies.table import BOTH, NOT_RUN, both, table
 
 ROUNDS = 15
@@ -25,11 +25,13 @@ PAPER = {
 }
 
 
-def runs(rounds: int) -> list[Run]:
-    def tried(candidates: Mapping[str, tuple[str, ...]], scenario: str, rounds: int, *more: str) -> list[Run]:
+def runs(rounds: int) -> list[StudyRun]:
+    def tried(
+        candidates: Mapping[str, tuple[str, ...]], scenario: str, rounds: int, *more: str
+    ) -> list[StudyRun]:
         usual = ("vehicles=6", f"curve_every={rounds + 1}", "curve_samples=100", *more)
         own = (f"rounds={rounds}", "score_on=validation")
-        return [Run(name, scenario, (*settings, *own), usual) for name, settings in candidates.items()]
+        return [StudyRun(name, scenario, (*settings, *own), usual) for name, settings in candidates.items()]
 
     return [
         *tried(VISION, "city", rounds),

@@ -6,6 +6,7 @@ from typing import Any
 
 from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.policy import Policy
+from hw_tests.clock import VirtualClock
 from hw_tests.learning.scoreboard import Scoreboard
 from hw_tests.learning.trainers import Trainers
 from hw_tests.learning.workers import Workers
@@ -15,7 +16,6 @@ from hw_tests.links.profiles import PROFILES
 from hw_tests.links.radio import SharedChannel
 from hw_tests.links.reach import Reach
 from hw_tests.mobility.traffic import Traffic
-from hw_tests.virtual.clock import Clock
 from hw_tests.virtual.faults import Faults
 from hw_tests.virtual.journal import Entry, Journal
 from hw_tests.virtual.learner import SyntheticLearner
@@ -37,7 +37,7 @@ class FleetRun:
         self.plan = plan
         scenario, seed = plan.scenario, plan.scenario.seed
         simulated = [name for name in scenario.names if not scenario.car(name).real]
-        self.clock = clock = Clock()
+        self.clock = clock = VirtualClock()
         profile = PROFILES[plan.units[scenario.names[0]].v2v.profile]
         reach = Reach(profile, scenario.radio, scenario.range_m, seed)
         self.radio = SharedChannel(clock, scenario.names, profile, reach, seed)

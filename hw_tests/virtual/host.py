@@ -1,12 +1,13 @@
 """The bench's driver for one core: what the daemon is on a unit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from random import Random
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from epc_server.core.commands import Command
+from fleetlink.io.driver import Core
 from fleetlink.protocol.effects import (
     Compute,
     Effect,
@@ -21,22 +22,13 @@ from fleetlink.protocol.effects import (
 from fleetlink.protocol.events import Conditions, Event, Heard, Moved, Tick, Trained
 from fleetlink.transport import topics
 from fleetlink.wire import Stored
-from hw_tests.links.cellular import Modem
-
-if TYPE_CHECKING:
-    from hw_tests.virtual.world import World
+from hw_tests.links.cellular import VirtualModem
+from hw_tests.virtual.simulation import Simulation
 
 COMPUTE_S = 0.02  # about what a small board takes to decode an update
 ASK_AGAIN_S = 0.1
 _TICK = Tick()
 _heard = lru_cache(maxsize=1)(Heard)  # one event for all who hear a frame
-
-
-class Core(Protocol):
-    @property
-    def wake_at_s(self) -> float: ...
-
-    def handle(self, event: Any, now_s: float) -> Sequence[Effect]: ...
 
 
 C = TypeVar("C", bound=Core)
@@ -45,11 +37,11 @@ C = TypeVar("C", bound=Core)
 class Host(Generic[C]):
     def __init__(
         self,
-        world: "World",
+        simulation: Simulation,
         name: str,
         build: Callable[[Stored, Random], C],
         stored: dict[str, bytes],
-        modem: Modem | None,
+        modem: VirtualModem | None,
         v2v: str = "off",
     ) -> None:
         """`v2v` is `udp`, `mqtt` or `off`."""
@@ -60,8 +52,8 @@ class Host(Generic[C]):
         """None while the power is off."""
         self.before_effect: Callable[[Host[C], Effect], None] | None = None
         """If this cuts the power, the effect and those after it never happen."""
-        self._world = world
-        self._clock = world.clock
+        self._simulation = simulation
+        self._clock = simulation.clock
         self._build = build
         self._v2v = v2v
         self._state: dict[type, Event] = {}
@@ -71,9 +63,9 @@ class Host(Generic[C]):
     def power_on(self) -> None:
         if self.core is not None:
             return
-        random = Random(f"{self._world.seed} {self.name} {self._life}")
+        random = Random(f"{self._simulation.seed} {self.name} {self._life}")
         self.core = self._build(self.stored, random)
-        self._world.record(self.name, "power", on=True)
+        self._simulation.record(self.name, "power", on=True)
         self._switch_links(on=True)
         for event in (*self._state.values(), _TICK):
             self.handle(event)
@@ -84,7 +76,7 @@ class Host(Generic[C]):
             return
         self.core, self._alarm_s = None, math.inf
         self._life += 1
-        self._world.record(self.name, "power", on=False)
+        self._simulation.record(self.name, "power", on=False)
         self._switch_links(on=False)
 
     def set(self, event: Moved | Conditions) -> None:
@@ -96,7 +88,7 @@ class Host(Generic[C]):
         core = self.core
         if core is None:
             return
-        for effect in core.handle(event, self._clock.now_s):
+        for effect in self._simulation.signatures.run(core.handle, event, self._clock.now_s):
             if self.before_effect:
                 self.before_effect(self, effect)
             if self.core is not core:
@@ -108,13 +100,13 @@ class Host(Generic[C]):
     def _carry_out(self, effect: Effect) -> None:
         match effect:
             case Transmit(frame) if self._v2v == "udp":
-                self._world.radio.send(self.name, frame)
+                self._simulation.radio.send(self.name, frame)
             case Transmit(frame, to) if self.modem:
                 self.modem.publish(topics.v2v(to or topics.EVERYONE, self.name), frame)
             case Store(changes):
                 apply_changes(self.stored, changes)
             case Log(event, fields):
-                self._world.record(self.name, event, **fields)
+                self._simulation.record(self.name, event, **fields)
             case Publish(topic, payload) if self.modem:
                 self.modem.publish(topic, payload)
             case Subscribe(topic, wanted) if self.modem:
@@ -122,11 +114,11 @@ class Host(Generic[C]):
             case Compute():
                 self._clock.after(COMPUTE_S, self._computed, self._life, effect)
             case Train(job):
-                self._clock.after(self._world.learner.start(self.name, job), self._trained, self._life)
+                self._clock.after(self._simulation.learner.start(self.name, job), self._trained, self._life)
 
     def _switch_links(self, on: bool) -> None:
         if self._v2v == "udp":
-            self._world.radio.switch(self.name, self._hear if on else None)
+            self._simulation.radio.switch(self.name, self._hear if on else None)
         if self.modem:
             self.modem.switch(self.handle if on else None)
 
@@ -135,12 +127,12 @@ class Host(Generic[C]):
 
     def _computed(self, life: int, effect: Compute) -> None:
         if life == self._life:
-            self.handle(self._world.shared_work.run(effect))
+            self.handle(self._simulation.signatures.run(self._simulation.shared_work.run, effect))
 
     def _trained(self, life: int) -> None:
         if life != self._life:
             return
-        result = self._world.learner.finish(self.name)
+        result = self._simulation.learner.finish(self.name)
         if result is None:
             self._clock.after(ASK_AGAIN_S, self._trained, life)
         else:

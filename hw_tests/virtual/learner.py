@@ -12,7 +12,7 @@ from fleetlink.weights.layout import Vector
 STEP = 1e-3
 
 
-class Learner(Protocol):
+class VirtualLearner(Protocol):
     """A car has one job at a time. After a power cut, the next `start` replaces it."""
 
     def start(self, car: str, job: TrainJob) -> float:

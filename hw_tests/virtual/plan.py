@@ -17,7 +17,8 @@ from fleetlink.config.settings import Table, build_settings
 from fleetlink.errors import UserError
 from fleetlink.weights.layout import Layout, Parts
 from hw_tests.learning.data import Dealt, deal, model_for, uses_digits
-from hw_tests.learning.methods import Method, method_for
+from hw_tests.learning.methods import Method
+from hw_tests.method_names import method_for
 from hw_tests.mobility.poses import Drive
 from hw_tests.mobility.sources import drive_for
 from hw_tests.scenario import Scenario

@@ -9,7 +9,7 @@ LINE_GAP_S = 3.0
 QUIET_GAP_S = 30.0  # while one round takes long
 
 
-class Progress:
+class ProgressLine:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._scores: dict[str, str] = {}

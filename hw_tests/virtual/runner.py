@@ -13,18 +13,18 @@ from typing import Any
 import msgspec
 
 from fleetlink.io.files import sole_use
-from hw_tests import results
-from hw_tests.learning import shelf
+from hw_tests.learning import mapped_samples
 from hw_tests.learning.data import Dealt
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
+from hw_tests.virtual import results
 from hw_tests.virtual.alone_run import AloneRun
 from hw_tests.virtual.checkpoint import Checkpoint
 from hw_tests.virtual.fleet_run import FleetRun
 from hw_tests.virtual.journal import Journal
 from hw_tests.virtual.memory import tuned_for_a_run
 from hw_tests.virtual.plan import Plan
-from hw_tests.virtual.progress import Progress
+from hw_tests.virtual.progress import ProgressLine
 from hw_tests.virtual.world import BENCH
 
 CHECKPOINT_EVERY_S = 60.0
@@ -84,7 +84,7 @@ def run(
             state.wall_s = time.monotonic() - began_s
             checkpoint.save(state, journal.flush(), live)
 
-        progress = journal.reader = Progress(say)
+        progress = journal.reader = ProgressLine(say)
         with tuned_for_a_run():
             _work(_stages(state, live, progress), save, say)
         cpu = {"train_cpu_s": round(state.train_cpu_s, 2)}
@@ -96,7 +96,7 @@ def run(
 @contextmanager
 def working_on(plan: Plan, dealt: Dealt, count: int) -> Iterator[Workers]:
     with tempfile.TemporaryDirectory(prefix="vehicle-hil-") as scratch:
-        shelf.fill(Path(scratch), dealt, plan.scenario.curve_samples)
+        mapped_samples.write(Path(scratch), dealt, plan.scenario.curve_samples)
         with closing(Workers(count, Path(scratch))) as workers:
             yield workers
 
@@ -112,7 +112,7 @@ def _first_state(live: dict[str, Any]) -> _State:
     return state
 
 
-def _stages(state: _State, live: dict[str, Any], progress: Progress) -> Iterator[None]:
+def _stages(state: _State, live: dict[str, Any], progress: ProgressLine) -> Iterator[None]:
     """Yields wherever a checkpoint may be saved."""
     plan: Plan = live["plan"]
     if isinstance(fleet := state.stage, FleetRun):

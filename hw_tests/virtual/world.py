@@ -1,6 +1,5 @@
 """An EPC and its cars on one clock, with whatever radio, cellular network and learner it is given."""
 
-from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from random import Random
@@ -15,40 +14,33 @@ from fleetlink.protocol.policy import Policy
 from fleetlink.security.identity import EPC, SECRET_BYTES, Identity, Keys
 from fleetlink.weights.layout import Layout, Parts
 from fleetlink.wire import Stored
+from hw_tests.clock import VirtualClock
 from hw_tests.links.cellular import Cellular
-from hw_tests.links.radio import Radio
-from hw_tests.virtual.clock import Clock
+from hw_tests.links.radio import Channel
 from hw_tests.virtual.host import Host
-from hw_tests.virtual.journal import Entry
-from hw_tests.virtual.learner import Learner
-from hw_tests.virtual.shared_work import SharedWork
+from hw_tests.virtual.learner import VirtualLearner
+from hw_tests.virtual.simulation import Simulation
 
 BENCH = "_bench"
 """The `node` of events that are about no one car."""
 
 
-class World:
+class World(Simulation):
     host_type: type[Host[Any]] = Host
 
     def __init__(
         self,
-        clock: Clock,
-        radio: Radio,
+        clock: VirtualClock,
+        radio: Channel,
         cellular: Cellular,
-        learner: Learner,
+        learner: VirtualLearner,
         seed: int,
         secret: bytes | None = None,
     ) -> None:
         """Keys come from the seed, unless a `secret` is given."""
-        self.clock = clock
-        self.radio = radio
+        super().__init__(clock, radio, learner, seed)
         self.cellular = cellular
-        self.learner = learner
-        self.seed = seed
-        self.shared_work = SharedWork()
         self.cars: dict[str, Host[Vehicle]] = {}
-        self.watchers: list[Callable[[Entry], None]] = []
-        """Each is shown every logged event."""
         self.keys = Keys(secret or Random(f"keys {seed}").randbytes(SECRET_BYTES))
 
     def found(self, policy: Policy, layout: Layout, encoder: Parts) -> None:
@@ -75,11 +67,6 @@ class World:
         modem = self.cellular.modems[name] if settings.uplink.enabled else None
         self.cars[name] = self.host_type(self, name, start, dict(self._first_state), modem, settings.v2v.kind)
         return self.cars[name]
-
-    def record(self, node: str, event: str, /, **fields: Any) -> None:
-        entry = {"t": round(self.clock.now_s, 3), "node": node, "event": event, **fields}
-        for watcher in self.watchers:
-            watcher(entry)
 
     def _start_epc(self, stored: Stored, _: Random) -> Epc:
         return Epc(self.keys, self.policy, stored, history_bytes=0)

@@ -14,14 +14,19 @@ from fleetlearn.training.train import LocalState, train_round
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob
-from hw_tests.baselines import baseline
 from hw_tests.baselines.task_models import TaskModels
 from hw_tests.learning.methods import accuracies
+from hw_tests.method_names import method_for
+from hw_tests.scenario import Scenario
 
 MODEL = load_model("paper", 1)
 MODELS = TaskModels(MODEL)
 RATE = 0.05
 ONE_STEP = Training(steps=1, batch_size=8, learning_rate=RATE, weight_decay=0, max_gradient_norm=0)
+
+
+def baseline(name, **options):
+    return method_for(Scenario(method=name, method_options=options), MODEL)
 
 
 def samples(seed, *tasks):
@@ -60,7 +65,7 @@ def assert_pulled(pulled, free, own, centre, pull):
 
 
 def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
-    ditto, job, data = baseline("ditto", MODEL, {}), job_at(1), samples(0, "gtsrb")
+    ditto, job, data = baseline("ditto"), job_at(1), samples(0, "gtsrb")
     _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
     sent, _ = ditto.train(job, personal, Means(data, {}, 7, os.urandom))
     decoders = {"gtsrb": MODELS.decoder("gtsrb", job.encoder)}
@@ -72,7 +77,7 @@ def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
 
 def test_ditto_draws_the_personal_model_towards_the_global_one():
     job, data = job_at(1), samples(0, "mnist")
-    ditto = baseline("ditto", MODEL, {"pull": 2})
+    ditto = baseline("ditto", pull=2)
     _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
     own, pulled = personal["mnist"], ditto.train(job, personal, Means(data, {}, 7, os.urandom))[1]["mnist"]
     decoder = own.local.of("mnist").weights
@@ -84,7 +89,7 @@ def test_ditto_draws_the_personal_model_towards_the_global_one():
 
 def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_its_change():
     job, data = job_at(1), samples(0, "mnist")
-    m_fed = baseline("m-fed", MODEL, {"pull": 2})
+    m_fed = baseline("m-fed", pull=2)
     _, kept = m_fed.train(job_at(2), None, Means(data, {}, 7, os.urandom))
     own = kept.local.of("mnist").weights
     sent, kept = m_fed.train(job, kept, Means(data, {}, 7, os.urandom))
@@ -98,7 +103,7 @@ def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_its_change():
 
 
 def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
-    m_fed, job, kept = baseline("m-fed", MODEL, {}), job_at(1), [None, None]
+    m_fed, job, kept = baseline("m-fed"), job_at(1), [None, None]
     for round in range(3):
         sent, kept = zip(
             *(
@@ -115,7 +120,7 @@ def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
 
 
 def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_cars():
-    m_fed, job = baseline("m-fed", MODEL, {}), job_at(1)
+    m_fed, job = baseline("m-fed"), job_at(1)
     hands = [["mnist"], ["mnist"], ["gtsrb"], ["mnist", "gtsrb"]]
     cars = [
         m_fed.train(job, None, Means(samples(car, *tasks), {}, 7, os.urandom))
@@ -133,7 +138,7 @@ def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_ca
 @pytest.mark.parametrize("name", ["ditto", "m-fed"])
 def test_a_car_that_diverges_sends_nothing(name):
     job = replace(job_at(1), training=Training(steps=20, learning_rate=1e6, max_gradient_norm=0))
-    sent, kept = baseline(name, MODEL, {}).train(job, None, Means(samples(0, "mnist"), {}, 7, os.urandom))
+    sent, kept = baseline(name).train(job, None, Means(samples(0, "mnist"), {}, 7, os.urandom))
     assert "diverged" in sent.problem
     assert not sent.parts
     assert kept is None
@@ -142,7 +147,7 @@ def test_a_car_that_diverges_sends_nothing(name):
 @pytest.mark.parametrize("options", [{"lambda": 1}, {"pull": -1}, {"pull": float("nan")}])
 def test_a_bad_option_is_named(options):
     with pytest.raises(UserError, match=f"method_options.{next(iter(options))}"):
-        baseline("ditto", MODEL, options)
+        baseline("ditto", **options)
 
 
 def test_own_mix_weighs_the_same_answers_by_the_cars_counts():

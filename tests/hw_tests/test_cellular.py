@@ -1,15 +1,15 @@
 import pytest
 
 from fleetlink.protocol.events import Connected, Delivered, Disconnected
+from hw_tests.clock import VirtualClock
 from hw_tests.links import packets
 from hw_tests.links.cellular import GOOD, KEEP_ALIVE_S, NO_COVERAGE, Cellular
 from hw_tests.links.coverage import Rates
-from hw_tests.virtual.clock import Clock
 
 
 class Network:
     def __init__(self):
-        self.clock = Clock()
+        self.clock = VirtualClock()
         self.cellular = Cellular(self.clock, delay_s=0.05)
         self.car, self.epc = self.cellular.add("car"), self.cellular.add("epc", wired=True)
         self.at_car, self.at_epc = [], []

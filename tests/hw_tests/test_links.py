@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hw_tests.clock import VirtualClock
 from hw_tests.links.coverage import CellularSettings, Coverage, Hole
 from hw_tests.links.profiles import PROFILES
 from hw_tests.links.propagation import blocked_loss_db, friis_loss_db, line_of_sight_loss_db
 from hw_tests.links.radio import QUEUE_FRAMES, SharedChannel
 from hw_tests.links.reach import RadioSettings, Reach
 from hw_tests.mobility.poses import Map
-from hw_tests.virtual.clock import Clock
 
 DISTANCES_M = [10, 50, 100, 200, 300, 500]
 ITS = replace(PROFILES["802.11p"], header_bytes=86)  # the published figures are for IPv6
@@ -28,7 +28,7 @@ def delivery_ratio(distance_m, range_m=300, **settings):
 
 class Road:
     def __init__(self, *easts, profile=ITS, range_m=300):
-        self.clock = Clock()
+        self.clock = VirtualClock()
         self.names = [f"car{index}" for index in range(len(easts))]
         self.poses = poses(*((east, 0) for east in easts))
         self.radio = SharedChannel(

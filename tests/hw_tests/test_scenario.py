@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from fleetlink.errors import UserError
-from hw_tests import results
 from hw_tests.learning.data import deal, model_for
 from hw_tests.links.coverage import CellularSettings, Hole
 from hw_tests.links.reach import RadioSettings
 from hw_tests.scenario import BUILT_IN, Car, Fault, Scenario, expectations, load_scenario
 from hw_tests.scenario.keys import TaskFiles
+from hw_tests.virtual import results
 from hw_tests.virtual.plan import make_plan
 
 MODEL = """

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hw_tests.cli import main
 from hw_tests.learning.workers import Workers
 from hw_tests.studies.outcome import Outcome
-from hw_tests.studies.series import Run, Series
+from hw_tests.studies.series import Series, StudyRun
 from hw_tests.virtual import runner
 
 
@@ -45,7 +45,9 @@ def test_every_way_of_sharing_teaches_cars_the_classes_that_they_have_not_met(ro
     fleet = ["vehicles=6", "rounds=8", "dirichlet=0.1", "curve_every=9", "curve_samples=10"]
     training = ["epc.training.steps=4", "epc.training.batch_size=12"]
     series = Series(
-        [Run(each, "city", (f"method={each}",)) for each in methods], [*road, *fleet, *training], tmp_path
+        [StudyRun(each, "city", (f"method={each}",)) for each in methods],
+        [*road, *fleet, *training],
+        tmp_path,
     )
     series.carry_out(series.runs, 0, print)
     done = dict(series.outcomes())

@@ -14,7 +14,7 @@ from fleetlink.wire import Message, Stored, pack, unpack
 _KEY = "drift"
 
 
-class _Kept(Message, frozen=True):
+class _StoredDelta(Message, frozen=True):
     base: Version
     rounds: int
     parts: bytes
@@ -25,7 +25,7 @@ class OfflineDelta:
     def __init__(self, stored: Stored, replica: Replica, out: Effects) -> None:
         self._replica = replica
         self._out = out
-        kept = unpack(stored[_KEY], _Kept) if _KEY in stored else None
+        kept = unpack(stored[_KEY], _StoredDelta) if _KEY in stored else None
         self._base = kept.base if kept else None
         self.rounds = kept.rounds if kept else 0
         """Of training behind it, here or on other cars."""
@@ -55,7 +55,7 @@ class OfflineDelta:
         }
         self._base, self.rounds = base, max(self.rounds, rounds)
         self.evidence = self.evidence if evidence is None else evidence
-        self._out.store(_KEY, pack(_Kept(base, self.rounds, pack_parts(self.parts), self.evidence)))
+        self._out.store(_KEY, pack(_StoredDelta(base, self.rounds, pack_parts(self.parts), self.evidence)))
 
     def as_trained(self) -> Parts:
         """The newest version, as if a round of training had added the clipped delta. Empty if it is stale."""

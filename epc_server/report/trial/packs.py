@@ -22,7 +22,7 @@ _GZIP = b"\x1f\x8b"
 
 
 @dataclass
-class Pack:
+class OpenedPack:
     path: Path
     files: list[Path]
     header: Entry
@@ -45,7 +45,7 @@ class Pack:
                     self.cut_short = True
 
 
-def find_packs(paths: Iterable[Path], fleet_key: str) -> dict[str, list[Pack]]:
+def find_packs(paths: Iterable[Path], fleet_key: str) -> dict[str, list[OpenedPack]]:
     """By car."""
     by_car = defaultdict(list)
     for path in paths:
@@ -56,13 +56,13 @@ def find_packs(paths: Iterable[Path], fleet_key: str) -> dict[str, list[Pack]]:
     return dict(by_car)
 
 
-def _packs_at(path: Path) -> list[Pack]:
+def _packs_at(path: Path) -> list[OpenedPack]:
     if not path.is_dir():
         return [_opened(path)]
     if (unit := UnitFolder(path)).settings_file.is_file():
         identity = unit.identity()
         header = {"node": identity.name, "fleet": identity.credentials.epc_key.hex()}
-        return [Pack(path, log_files(unit.logs), header)]
+        return [OpenedPack(path, log_files(unit.logs), header)]
     found = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
     packs = [_opened(file) for file in found if file.suffix.lower() in (".gz", ".jsonl")]
     if not packs:
@@ -72,8 +72,8 @@ def _packs_at(path: Path) -> list[Pack]:
     return packs
 
 
-def _opened(path: Path) -> Pack:
-    pack = Pack(path, [path], {})
+def _opened(path: Path) -> OpenedPack:
+    pack = OpenedPack(path, [path], {})
     match next(parse_events(islice(pack.lines(), 1)), {}):
         case {"event": "pack", "node": str(name)} as header if re.match(NAME_PATTERN, name) and is_car(name):
             pack.header = dict(header)

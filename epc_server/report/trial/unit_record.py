@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from epc_server.report.events import Entry, parse_events
 from epc_server.report.trial.epc_record import EpcRecord, Span
-from epc_server.report.trial.packs import Pack
+from epc_server.report.trial.packs import OpenedPack
 from epc_server.report.wording import duration
 
 CLOCK_SLACK_S = 2.0
@@ -39,7 +39,7 @@ class _Session:
 
 
 class UnitRecord:
-    def __init__(self, name: str, packs: list[Pack], epc: EpcRecord) -> None:
+    def __init__(self, name: str, packs: list[OpenedPack], epc: EpcRecord) -> None:
         self._name = name
         self._packs = sorted(packs, key=_age) if len(packs) > 1 else packs
         self._sessions: list[_Session] = []
@@ -133,7 +133,7 @@ class UnitRecord:
 
 
 class _NewLines:
-    def __init__(self, pack: Pack, seen: set[int], remember: bool) -> None:
+    def __init__(self, pack: OpenedPack, seen: set[int], remember: bool) -> None:
         self._pack, self._seen, self._remember = pack, seen, remember
         self.overlapped = False
 
@@ -148,7 +148,7 @@ class _NewLines:
         self._seen |= own
 
 
-def _age(pack: Pack) -> tuple[int, float]:
+def _age(pack: OpenedPack) -> tuple[int, float]:
     """A unit's clock may be wrong, but the versions that it holds only rise."""
     held, last_s = -1, -math.inf
     for entry in parse_events(pack.lines()):

@@ -12,7 +12,7 @@ MAX_IN_FLIGHT = 20  # unacknowledged, as in Mosquitto. So a ping's answer is nev
 LEAST_BYTES = 4096  # what a smaller packet counts as, since handling it costs about as much
 
 
-class Message(NamedTuple):
+class MqttMessage(NamedTuple):
     topic: str
     payload: bytes
     qos: int
@@ -22,24 +22,24 @@ class Message(NamedTuple):
         return max(LEAST_BYTES, len(self.topic) + len(self.payload))
 
 
-class Outbox:
+class SessionOutbox:
     """Sessions are clean, so nothing is sent twice, and a message is forgotten once it is written."""
 
     def __init__(self) -> None:
         self.size_bytes = 0
-        self._messages: deque[Message] = deque()
+        self._messages: deque[MqttMessage] = deque()
         self._in_flight: set[int] = set()
         self._sendable, self._shrunk = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Lock()
         self._closed = False
 
-    def put(self, message: Message) -> None:
+    def put(self, message: MqttMessage) -> None:
         if not self._closed:
             self._messages.append(message)
             self.size_bytes += message.counted_bytes
             self._sendable.set()
 
-    async def put_in_turn(self, message: Message, max_bytes: int) -> None:
+    async def put_in_turn(self, message: MqttMessage, max_bytes: int) -> None:
         """Waits for room. Senders take turns, so one that floods gets no more than any other."""
         async with self._turn:
             while self.size_bytes >= max_bytes and not self._closed:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from epc_server.runtime.broker.outbox import Message, Outbox
+from epc_server.runtime.broker.outbox import MqttMessage, SessionOutbox
 from fleetlink.security.identity import EPC
 from fleetlink.transport import topics
 
@@ -14,7 +14,7 @@ MAX_BEFORE_FRAME_BYTES = 1 << 20  # 256 frames. One that waits behind more would
 
 class Subscriber(Protocol):
     name: str
-    outbox: Outbox
+    outbox: SessionOutbox
 
     def complain(self, fault: str) -> None: ...
 
@@ -32,13 +32,13 @@ class Router:
     def unsubscribe(self, subscriber: Subscriber, topic_filter: str) -> None:
         self._qos_by_filter.get(topic_filter, {}).pop(subscriber, None)
 
-    async def route(self, message: Message) -> None:
+    async def route(self, message: MqttMessage) -> None:
         # The fleet's filters have a wildcard only as their last level, so two look-ups find them all.
         for topic_filter in (message.topic, f"{message.topic.rpartition('/')[0]}/+"):
             for subscriber, qos in list(self._qos_by_filter.get(topic_filter, {}).items()):
                 await self._deliver(message._replace(qos=min(qos, message.qos)), subscriber)
 
-    async def _deliver(self, message: Message, to: Subscriber) -> None:
+    async def _deliver(self, message: MqttMessage, to: Subscriber) -> None:
         """Only the EPC holds senders back. A slow car must not, and no car may get another cut off."""
         if to.name == EPC:
             await to.outbox.put_in_turn(message, MAX_FOR_EPC_BYTES)

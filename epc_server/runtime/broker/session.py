@@ -14,7 +14,7 @@ from amqtt.mqtt.suback import SubackPacket
 from amqtt.mqtt.unsuback import UnsubackPacket
 from paho.mqtt.client import topic_matches_sub
 
-from epc_server.runtime.broker.outbox import LEAST_BYTES, Message, Outbox
+from epc_server.runtime.broker.outbox import LEAST_BYTES, MqttMessage, SessionOutbox
 from epc_server.runtime.broker.packets import UNEXPECTED, read_packet
 from epc_server.runtime.broker.router import Router
 from epc_server.runtime.broker.tls_stream import TlsStream
@@ -38,7 +38,7 @@ class Session:
         self, name: str, stream: TlsStream, keep_alive_s: int, router: Router, complain: Callable[[str], None]
     ) -> None:
         self.name = name
-        self.outbox = Outbox()
+        self.outbox = SessionOutbox()
         self._stream = stream
         self._patience_s = GRACE * min(keep_alive_s or MAX_KEEP_ALIVE_S, MAX_KEEP_ALIVE_S)
         self._router = router
@@ -101,7 +101,7 @@ class Session:
         """Returns the packet that answers it, if one does."""
         match packet.fixed_header.packet_type:
             case kinds.PUBLISH if packet.qos <= 1:
-                await self._publish(Message(packet.topic_name, packet.data, packet.qos))
+                await self._publish(MqttMessage(packet.topic_name, packet.data, packet.qos))
                 return PubackPacket.build(packet.packet_id) if packet.qos else None
             case kinds.PUBACK:
                 self.outbox.acknowledge(packet.packet_id)
@@ -117,7 +117,7 @@ class Session:
                 return PingRespPacket.build()
         raise Refused(UNEXPECTED)
 
-    async def _publish(self, message: Message) -> None:
+    async def _publish(self, message: MqttMessage) -> None:
         if any(topic_matches_sub(pattern, message.topic) for pattern in topics.writable(self.name)):
             await self._router.route(message)
         else:  # MQTT 3.1.1 has no way to say no

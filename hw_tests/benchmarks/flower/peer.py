@@ -20,7 +20,7 @@ PLAN = json.loads((HOME / "plan.json").read_text())
 Arrays = dict[str, Any]
 
 
-class Car:
+class FlowerCar:
     def __init__(self, number: int) -> None:
         import msgspec
 
@@ -69,7 +69,7 @@ def all_replied(replies: list[Any], *_: object) -> dict[str, Any]:
 
 def train_on_a_supernode(message: Message, context: Context) -> Message:
     weights = message.content["arrays"].to_numpy_ndarrays()
-    trained = Car(context.node_config["car"]).train(weights, message.content["config"]["server-round"])
+    trained = FlowerCar(context.node_config["car"]).train(weights, message.content["config"]["server-round"])
     return Message(reply_with(trained), reply_to=message)
 
 
@@ -108,7 +108,7 @@ def legacy_server(address: str) -> None:
 def legacy_client(address: str, number: str) -> None:
     from flwr import client
 
-    car = Car(int(number))
+    car = FlowerCar(int(number))
 
     class Client(client.NumPyClient):  # type: ignore[misc]
         def fit(self, parameters: list[Any], config: dict[str, int]) -> tuple[list[Any], int, Arrays]:

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from epc_server.core.commands import Restart
 from epc_server.dashboard import serving
-from epc_server.dashboard.history import History
+from epc_server.dashboard.history import RecentRounds
 from epc_server.folder.dashboard_settings import DashboardSettings
 from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
@@ -141,7 +141,7 @@ def test_a_taken_port_matters_only_if_it_was_chosen(road, monkeypatch):
 
 
 def test_history_follows_the_log_through_rotation_and_starts_again_with_a_trial(tmp_path):
-    log, history = EventLog(tmp_path, "epc", 0.01), History(tmp_path)
+    log, history = EventLog(tmp_path, "epc", 0.01), RecentRounds(tmp_path)
     log.write("run", trial=0)
     for number in range(1, 150):
         log.write("round", round=number, vehicles=2, senders=2, quorum=2, seconds=1, accuracy={})

@@ -9,7 +9,7 @@ from agent.trainer.child import Worker
 from fleetlink.config.training import Training
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob
-from hw_tests.realtime.outfit import learnt_by
+from hw_tests.realtime.unit_files import learnt_by
 from hw_tests.scenario import load_scenario
 from hw_tests.virtual.plan import make_plan
 

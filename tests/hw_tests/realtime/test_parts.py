@@ -15,13 +15,13 @@ from fleetlink.errors import UserError
 from fleetlink.io.event_log import EventLog
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.geo import Fix
+from hw_tests.clock import VirtualClock
 from hw_tests.links.cellular import NO_COVERAGE, Cellular
 from hw_tests.links.coverage import Rates
 from hw_tests.realtime.gpsd import GpsdSession
 from hw_tests.realtime.modem import RealModem
 from hw_tests.realtime.pacer import Pacer
 from hw_tests.scenario import load_scenario
-from hw_tests.virtual.clock import Clock
 
 
 def test_the_agents_gpsd_client_reads_fixes_and_their_loss():
@@ -47,7 +47,7 @@ def test_the_agents_gpsd_client_reads_fixes_and_their_loss():
 
 def test_a_call_has_the_links_rate_and_delay_and_stalls_without_coverage():
     async def scenario():
-        clock, to_unit = Clock(), []
+        clock, to_unit = VirtualClock(), []
         with socket.create_server(("127.0.0.1", 0)) as server:
             address = BrokerAddress(*server.getsockname())
             modem = RealModem(Cellular(clock), 0.1, address, to_unit.append, lambda: None)
@@ -83,7 +83,7 @@ def test_a_call_has_the_links_rate_and_delay_and_stalls_without_coverage():
 
 @pytest.mark.parametrize(("cost_s", "lag_s"), [(0.125, 0), (0.25, 1.25)])
 def test_a_simulation_that_cannot_keep_up_says_so_once(cost_s, lag_s):
-    clock, wall, warnings = Clock(), [0.0], []
+    clock, wall, warnings = VirtualClock(), [0.0], []
 
     def step():
         wall[0] += cost_s

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from fleetlink.errors import UserError
-from hw_tests import results
 from hw_tests.realtime import runner
 from hw_tests.scenario import load_scenario
+from hw_tests.virtual import results
 from hw_tests.virtual.plan import make_plan
 from tests.hw_tests.realtime.bench import (
     BENCH_IP,

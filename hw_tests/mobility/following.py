@@ -27,12 +27,12 @@ def follow(lap: Lap, cars: int, seed: int, warm_up_s: float, source: str) -> Fra
     rng = random.Random(seed)
     elapsed_s = 0.0
     for number in itertools.count():
-        seats = _Seats(cars, rng)
+        followers = _Followers(cars, rng)
         begin_s = time_s = None
         for moment in _once_filled(lambda: lap(number), cars, warm_up_s, source):  # noqa: B023
             begin_s = moment.time_s if begin_s is None else begin_s
             time_s = moment.time_s - begin_s
-            yield elapsed_s + time_s, seats.poses(moment)
+            yield elapsed_s + time_s, followers.poses(moment)
         elapsed_s += (time_s or 0) + 1
 
 
@@ -54,7 +54,7 @@ def _once_filled(
     yield from _once_filled(lap, cars, 0, source)  # the demand is shorter than the warm-up
 
 
-class _Seats:
+class _Followers:
     def __init__(self, cars: int, rng: random.Random) -> None:
         self._rng = rng
         self._followed: list[str | None] = [None] * cars

@@ -14,7 +14,7 @@ HOLDOUT = "+holdout"
 """After a car's name."""
 
 
-def fill(folder: Path, dealt: Dealt, curve_samples: int) -> None:
+def write(folder: Path, dealt: Dealt, curve_samples: int) -> None:
     curves = {}
     for task, (x, y, groups) in dealt.test.items():
         rows = np.sort(np.random.default_rng(0).permutation(len(y))[:curve_samples])
@@ -30,7 +30,7 @@ def fill(folder: Path, dealt: Dealt, curve_samples: int) -> None:
             np.save(folder / f"{owner}.{task}.y.npy", samples.y)
 
 
-def take(folder: Path, owner: str, task: str) -> ArraySamples:
+def read(folder: Path, owner: str, task: str) -> ArraySamples:
     """`owner` is a car, TEST or CURVE."""
     x = np.load(folder / f"{owner}.{task}.x.npy", mmap_mode="r")
     return ArraySamples(np.asarray(x), np.load(folder / f"{owner}.{task}.y.npy"))

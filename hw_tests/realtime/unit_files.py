@@ -43,11 +43,11 @@ def folder_for(
     return wire.Folder(wire.read_files(path, path))
 
 
-def samples_for(tasks: Mapping[str, Batch]) -> wire.Samples:
+def samples_for(tasks: Mapping[str, Batch]) -> wire.SampleFiles:
     files = {task: io.BytesIO() for task in tasks}
     for task, (x, y, groups) in tasks.items():
         np.savez(files[task], x=x, y=y, groups=groups)
-    return wire.Samples({task: file.getvalue() for task, file in files.items()})
+    return wire.SampleFiles({task: file.getvalue() for task, file in files.items()})
 
 
 def learnt_by(result: wire.Result, model: ModelSpec, samples: Mapping[str, Batch], path: Path) -> CarState:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Clock:
+class VirtualClock:
     def __init__(self) -> None:
         self.now_s = 0.0
         self._queue: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []

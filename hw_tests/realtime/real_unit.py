@@ -21,13 +21,13 @@ FIX_EVERY_S = 1.0
 _BENCH_KNOWS_BETTER = ("bytes", "position")
 
 
-class Seat:
+class RealUnit:
     def __init__(
         self,
         name: str,
         run: FleetRun,
         secret: bytes,
-        outfit: tuple[wire.Folder, wire.Samples],
+        first_messages: tuple[wire.Folder, wire.SampleFiles],
         broker: BrokerAddress,
         arrive: Callable[[], None],
         say: Callable[[str], None],
@@ -43,7 +43,7 @@ class Seat:
         """What the agent has logged of itself and its board."""
         self._run = run
         self._secret = secret
-        self._outfit = outfit
+        self._first_messages = first_messages
         self._arrive = arrive
         self._say = say
         self._cable: wire.Cable | None = None
@@ -55,7 +55,7 @@ class Seat:
         run.faults.switches[name] = self._switch
 
     @property
-    def occupied(self) -> bool:
+    def connected(self) -> bool:
         return self._cable is not None
 
     def start(self) -> None:
@@ -81,7 +81,7 @@ class Seat:
 
     async def _serve(self, cable: wire.Cable) -> None:
         self._cable, self.problem = cable, None
-        for message in self._outfit:
+        for message in self._first_messages:
             cable.send(message)
         try:
             while not (self.result or self.problem):
@@ -100,7 +100,7 @@ class Seat:
     async def _take(self, message: wire.Message) -> None:
         self._arrive()
         match message:
-            case wire.Frame(frame) if self.on:
+            case wire.RadioFrame(frame) if self.on:
                 self._run.radio.send(self.name, frame)
             case wire.Data(stream, b"") if stream in self._receivers:
                 del self._receivers[stream]
@@ -141,7 +141,9 @@ class Seat:
     def _switch(self, on: bool) -> None:
         if on != self.on:
             self.on = on
-            self._run.radio.switch(self.name, (lambda frame: self.send(wire.Frame(frame))) if on else None)
+            self._run.radio.switch(
+                self.name, (lambda frame: self.send(wire.RadioFrame(frame))) if on else None
+            )
             self.send(wire.Power(on))
             self._modem.drop()
 
