@@ -7,7 +7,6 @@ import sys
 
 import pytest
 import torch
-from torch.torch_version import TorchVersion
 
 from fleetlearn.models.pretrained import load_pretrained
 from fleetlink.errors import UserError
@@ -74,11 +73,9 @@ def test_links_in_the_folder_are_not_written_through(checkpoint, tmp_path):
     assert ours.read_text() == "kept"
 
 
-@pytest.mark.parametrize(("version", "cause"), [("2.9.1", "may run code"), ("2.10.0", "not a state_dict")])
-def test_pretrained_weights_run_no_code(tmp_path, monkeypatch, version, cause):
+def test_pretrained_weights_run_no_code(tmp_path):
     torch.save(MakesAFolder(tmp_path / "ran"), tmp_path / "w.pt")
-    monkeypatch.setattr(torch, "__version__", TorchVersion(version))
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(ValueError, match="could run code"):
         load_pretrained(torch.nn.Linear(1, 1), str(tmp_path / "w.pt"))
     assert not (tmp_path / "ran").exists()
 

@@ -125,7 +125,7 @@ def test_validation_leaves_the_test_sets_alone():
 
 
 def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "bench.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "bench.md").read_text()
     for kind in (Scenario, Car, Fault, TaskFiles, RadioSettings, CellularSettings, Hole):
         assert [
             key for key in kind.__struct_fields__ if not re.search(rf"[`.]{key}[`.]|\n{key} =", page)
