@@ -63,6 +63,7 @@ def contents(folder):
     return {path: (path.stat().st_mode, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
 
+@pytest.mark.long
 def test_the_installed_command_runs_with_the_boards_own_packages(board):
     status = run(board.root / "usr/local/bin/vehicle-agent", "status", "--json", "--home", board.home)
     assert json.loads(status.stdout)["name"] == "car1"
@@ -72,6 +73,7 @@ def test_the_installed_command_runs_with_the_boards_own_packages(board):
     assert (board.root / "etc/systemd/system/multi-user.target.wants/vehicle-agent.service").is_symlink()
 
 
+@pytest.mark.long
 def test_the_cars_user_predicts_and_adds_samples_but_reads_no_key(board):
     groups = {line.split(":")[0]: line.split(":") for line in (board.root / "etc/group").read_text().split()}
     assert groups["vehicle-agent"][3] == "driver"
@@ -103,6 +105,7 @@ def test_the_cars_user_predicts_and_adds_samples_but_reads_no_key(board):
     }
 
 
+@pytest.mark.long
 def test_an_upgrade_keeps_state_and_model_packages_and_a_failed_one_changes_nothing(board):
     with (board.home / "agent.toml").open("a") as settings:
         settings.write("# edited on the unit\n")
@@ -116,6 +119,7 @@ def test_an_upgrade_keeps_state_and_model_packages_and_a_failed_one_changes_noth
     assert run(board.current / "bin/python", "-c", "import my_model").stdout == "1\n"
 
 
+@pytest.mark.long
 def test_an_opacus_that_pip_accepts_but_that_does_not_import_stops_the_installer(board):
     before = board.current.resolve()
     shadow = {"opacus.py": "raise AttributeError('no RMSNorm')"}
@@ -124,6 +128,7 @@ def test_an_opacus_that_pip_accepts_but_that_does_not_import_stops_the_installer
     assert board.current.resolve() == before
 
 
+@pytest.mark.long
 def test_an_opencv_that_loaded_before_and_would_not_afterwards_stops_the_installer(board, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path, check=True)
     [packages] = tmp_path.glob("lib/*/site-packages")
@@ -148,6 +153,7 @@ def test_an_opencv_that_loaded_before_and_would_not_afterwards_stops_the_install
         (["--force"], "unknown option"),
     ],
 )
+@pytest.mark.long
 def test_wrong_arguments_get_one_line_and_change_nothing(board, arguments, cause):
     before = sorted(board.root.rglob("*"))
     refused = board.install(*(each.format(board.folder) for each in arguments))

@@ -23,6 +23,8 @@ from tests.agent.sensors.position.receiver import rmc
 from tests.deploy.bundle import model_wheel, small_bundle
 from tests.deploy.container import PYTHON, booted
 
+pytestmark = pytest.mark.long
+
 AGENT, PORT = "vehicle-agent", "/dev/ttyUSB0"
 INSTALL = ("bash", "/mnt/bundle/install.sh", "--python", PYTHON)
 UNIT_SETTINGS = {

@@ -75,6 +75,7 @@ def test_cpu_time_counts_children_that_have_ended():
     assert meter.per_round_s([began_s, began_s, time.time()]) >= 0.23
 
 
+@pytest.mark.long
 def test_footprint_runs():
     result = bench("footprint", "--seconds=1", "--rounds=2", "--no-flower")
     ours = result["ours"]
@@ -85,12 +86,14 @@ def test_footprint_runs():
     assert [each["met"] for each in result["targets"] if "Flower" in each["what"]] == 7 * [None]
 
 
+@pytest.mark.long
 def test_inference_sees_each_swapped_model_agree_with_torch():
     swaps = bench("inference", "--seconds=1", "--swaps=2", "--set=trainer.priority=normal")["swaps"]
     assert (swaps["swaps"], swaps["failed"]) == (2, 0)
     assert swaps["largest_gap_to_torch"] < 1e-4
 
 
+@pytest.mark.long
 def test_the_epc_counts_every_car_of_the_crowd():
     needs.program("mosquitto")
     result = bench("epc", "--cars=300", "--no-flower")
@@ -99,6 +102,7 @@ def test_the_epc_counts_every_car_of_the_crowd():
 
 
 @pytest.mark.parametrize("broker", ["embedded", "mosquitto"])
+@pytest.mark.long
 def test_a_broker_that_starts_with_1024_open_files_serves_more_cars_than_that(broker, monkeypatch):
     if broker == "mosquitto":
         needs.program("mosquitto")

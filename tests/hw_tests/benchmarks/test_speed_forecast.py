@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 from agent.samples import Batch
@@ -6,6 +7,7 @@ from hw_tests.benchmarks.speed_forecast import command, compare, read_trips, spl
 from tests.support import needs
 
 
+@pytest.mark.long
 def test_the_fleet_beats_holding_the_speed_and_training_alone_on_later_trips():
     cars = split_by_time(read_trips(needs.data("speed_cmap") / "speed.npz"), validate=False, most=300)
     figures = compare(cars[:8], rounds=10, seed=1)

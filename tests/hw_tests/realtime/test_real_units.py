@@ -41,6 +41,7 @@ expect = ["real_units.car04.has_fleet_encoder == 1", "real_units.car04.tasks.dig
 """
 
 
+@pytest.mark.long
 def test_a_real_agent_becomes_member_then_head_and_ends_on_the_fleets_encoder(tmp_path):
     """Each round needs its update. In the first it has only V2V, and in the second the only modem."""
     with Bench(tmp_path, MEMBER_THEN_HEAD, without_privileges()) as bench:
@@ -75,6 +76,7 @@ expect = ["real_units.car02.updates_counted == 3", "real_units.car02.round > 3"]
 """
 
 
+@pytest.mark.long
 def test_a_board_on_a_cable_runs_the_printed_command_and_meets_the_faults(tmp_path):
     own_unit = tmp_path / "own-unit"
     own_unit.mkdir()
@@ -119,6 +121,7 @@ cars.car02 = {real = "local", unit.uplink.enabled = false}
 """
 
 
+@pytest.mark.long
 def test_ctrl_c_keeps_the_results_and_leaves_nothing_behind(tmp_path):
     """Meanwhile V2V through the broker joins a real car to a simulated one."""
     with Bench(tmp_path, ENDLESS) as bench:

@@ -40,6 +40,7 @@ def rows(result, *first_cells):
     return [row[len(first_cells) :] for row in cells if tuple(row[: len(first_cells)]) == first_cells]
 
 
+@pytest.mark.long
 def test_every_way_of_sharing_teaches_cars_the_classes_that_they_have_not_met(road, tmp_path):
     methods = ("en-hmtfl", "ditto", "m-fed", "alone")
     fleet = ["vehicles=6", "rounds=8", "dirichlet=0.1", "curve_every=9", "curve_samples=10"]
@@ -58,6 +59,7 @@ def test_every_way_of_sharing_teaches_cars_the_classes_that_they_have_not_met(ro
     assert up[0] < min(up[1:3])
 
 
+@pytest.mark.long
 def test_the_study_of_the_defaults_follows_the_late_car_and_the_shifted_one(reproduce, tmp_path):
     tiny = ["vehicles=9", "rounds=5", "epc.training.steps=1", "epc.training.batch_size=4", "curve_samples=50"]
     result = reproduce("beyond --only other-city --only central --only seed-1 --only m-fed", *tiny)
@@ -74,6 +76,7 @@ def test_the_study_of_the_defaults_follows_the_late_car_and_the_shifted_one(repr
     assert Outcome(tmp_path / "central").tasks == ["digits", "parity"]
 
 
+@pytest.mark.long
 def test_through_an_outage_a_cluster_learns_more_than_cars_that_wait_or_train_alone(reproduce, tmp_path):
     fleet = ["vehicles=4", "rounds=10", "dirichlet=0.1", "epc.training.steps=6", "epc.training.batch_size=12"]
     result = reproduce("methods --only outage.*", *fleet, "epc.no_coverage.round_s=8")
@@ -86,6 +89,7 @@ def test_through_an_outage_a_cluster_learns_more_than_cars_that_wait_or_train_al
     assert float(rows(result, "outage.cluster")[0][-1]) > 0
 
 
+@pytest.mark.long
 def test_the_papers_study_goes_on_where_it_stopped(reproduce, tmp_path):
     tiny = ["vehicles=3", "rounds=10", "epc.training.steps=2", "curve_samples=100"]
     first = reproduce("--only paper-20-100.ditto", *tiny)

@@ -74,6 +74,7 @@ def test_a_fleet_clusters_learns_and_ends_on_one_encoder(reference):
     assert (out / "report.html").exists()
 
 
+@pytest.mark.long
 def test_workers_and_interruptions_change_no_bit(reference, road, tmp_path, monkeypatch):
     interrupt_at(monkeypatch, 17, 21)  # while cars train, and while their updates are on the air
     for _ in range(2):
