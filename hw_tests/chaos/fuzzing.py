@@ -1,4 +1,4 @@
-"""Targets for a fuzzer: a running head and EPC, and an enrolled member that signs and seals any bytes.
+"""FuzzTargets for a fuzzer: a running head and EPC, and an enrolled member that signs and seals any bytes.
 
 Without valid signatures a fuzzer would test only the first check.
 """
@@ -55,7 +55,7 @@ STEP_S = 0.03  # between inputs, so that timers and computations meet what they 
 INPUTS_PER_FLEET = 500  # then a new one, since the member may have talked itself out of the cluster
 
 
-class Targets:
+class FuzzTargets:
     def __init__(self) -> None:
         self.refusals: set[str] = set()
         self._targets: list[Callable[[bytes], object]] = [

@@ -19,11 +19,11 @@ def command(seconds: int, corpus: Path | None) -> None:
         raise UserError("this needs atheris: pip install atheris") from None
 
     with atheris.instrument_imports(include=["agent", "ch_daemon", "epc_server", "fleetlink"]):
-        from hw_tests.chaos.fuzzing import Targets
+        from hw_tests.chaos.fuzzing import FuzzTargets
 
     corpus = corpus or Path(tempfile.mkdtemp(prefix="vehicle-hil-corpus-"))
     corpus.mkdir(parents=True, exist_ok=True)
-    targets = Targets()
+    targets = FuzzTargets()
     for number, sample in enumerate(targets.samples()):
         (corpus / f"sound-{number}").write_bytes(sample)
     atheris.Setup(["fuzz", str(corpus), f"-max_total_time={seconds}", "-max_len=4096"], targets.feed)

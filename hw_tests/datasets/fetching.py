@@ -24,7 +24,7 @@ TIMEOUT_S = 30
 SIDE = 32
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     urls: tuple[str, ...]
     """Folders to try in turn."""
     md5: Mapping[str, str]
@@ -34,7 +34,7 @@ class Source(NamedTuple):
 # The checksums are torchvision's, except that of GTSRB's training archive, which torchvision does not use.
 # That one is listed alike by several public projects that download it.
 SOURCES = {
-    "mnist": Source(
+    "mnist": Download(
         ("http://yann.lecun.com/exdb/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/"),
         {
             "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -43,7 +43,7 @@ SOURCES = {
             "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
         },
     ),
-    "gtsrb": Source(
+    "gtsrb": Download(
         ("https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/",),
         {
             "GTSRB_Final_Training_Images.zip": "f33fd80ac59bff73c82d25ab499e03a3",
@@ -54,7 +54,7 @@ SOURCES = {
 }
 
 
-def fetch(folder: Path, sources: Mapping[str, Source], say: Callable[[str], None]) -> None:
+def fetch(folder: Path, sources: Mapping[str, Download], say: Callable[[str], None]) -> None:
     """What is already there and whole is kept, so a second run carries on from the first."""
     folder.mkdir(parents=True, exist_ok=True)
     with sole_use(folder, "fetch-data"):

@@ -2,12 +2,12 @@
 
 from random import Random
 
-from hw_tests.chaos.fuzzing import Targets
+from hw_tests.chaos.fuzzing import FuzzTargets
 
 
 def test_running_cores_survive_whatever_an_enrolled_car_signs():
     """The fuzzer's targets, with plain random damage to its starting inputs."""
-    targets, random = Targets(), Random(0)
+    targets, random = FuzzTargets(), Random(0)
     for sample in targets.samples():
         for _ in range(60):
             damaged = bytearray(sample)

@@ -62,7 +62,7 @@ def server(monkeypatch):
         server.files, server.asked, server.url = dict(FILES), [], f"http://127.0.0.1:{server.server_port}"
         urls = (f"{server.url}/gone/", f"{server.url}/data/")
         sources = {
-            task: fetching.Source(urls, {name: hashlib.md5(FILES[name]).hexdigest() for name in source.md5})
+            task: fetching.Download(urls, {name: hashlib.md5(FILES[name]).hexdigest() for name in source.md5})
             for task, source in fetching.SOURCES.items()
         }
         monkeypatch.setattr(fetching, "SOURCES", sources)
