@@ -20,7 +20,7 @@ WARM_UP_ROUNDS = 8  # by then the first burst of model files is over
 
 @contextmanager
 def on_a_card(unit: Path) -> Iterator[Path]:
-    """Moves the folder to an ext4 image of its own. Yields the file with that device's counters."""
+    """Moves the folder to an ext4 image of its own. Yields where that is mounted."""
     image, card = unit.with_suffix(".img"), unit.with_suffix(".card")
     card.mkdir()
     image.touch()
@@ -33,35 +33,37 @@ def on_a_card(unit: Path) -> Iterator[Path]:
         raise UserError(f"cannot mount a disk image, which takes root: {mounted.stderr}")
     try:
         unit.symlink_to(shutil.move(unit, card))
-        device = card.stat().st_dev
-        yield Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        yield card
     finally:
         subprocess.run(["umount", "--lazy", card], check=True)
 
 
-def written_mb(counters: Path) -> float:
+def written_mb(card: Path) -> float:
+    subprocess.run(["sync", "--file-system", card], check=True)  # or the kernel's cache shifts writes in time
+    device = card.stat().st_dev
+    counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
     return int(counters.read_text().split()[6]) * SECTOR_BYTES / 1e6
 
 
 def measure(folder: Path, data: Path | None, cars: int, rounds: int) -> Figures:
     """One cluster at the default pace, in which each car trains and serves."""
     samples = car_samples(data)
-    with ExitStack() as cards, LocalFleet(folder, MODEL) as fleet:
-        counters = {
-            name: cards.enter_context(on_a_card(fleet.add_car(name, {TASK: samples[index % CARS]}).path))
+    with ExitStack() as stack, LocalFleet(folder, MODEL) as fleet:
+        cards = {
+            name: stack.enter_context(on_a_card(fleet.add_car(name, {TASK: samples[index % CARS]}).path))
             for index, name in enumerate(f"car{number}" for number in range(1, cars + 1))
         }
         fleet.start_epc()
-        for name in counters:
+        for name in cards:
             fleet.start_car(name, {"position.source": "fixed:44.49,11.34,10,90"})
 
         def at_round(number: int) -> tuple[float, dict[str, float]]:
             fleet.wait_until(lambda: fleet.epc_status()["round"] >= number, f"round {number}", 120 * number)
-            return time.monotonic(), {name: written_mb(file) for name, file in counters.items()}
+            return time.monotonic(), {name: written_mb(card) for name, card in cards.items()}
 
         (began_s, before), (ended_s, after) = at_round(WARM_UP_ROUNDS), at_round(WARM_UP_ROUNDS + rounds)
-        roles = {name: fleet.car_status(name)["role"] for name in counters}
-    per_hour = {name: (after[name] - before[name]) * 3600 / (ended_s - began_s) for name in counters}
+        roles = {name: fleet.car_status(name)["role"] for name in cards}
+    per_hour = {name: (after[name] - before[name]) * 3600 / (ended_s - began_s) for name in cards}
     return {"round_s": (ended_s - began_s) / rounds, "roles": roles, "mb_per_hour": per_hour}
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from fleetlink.errors import UserError
-from hw_tests import results
 from hw_tests.learning.data import deal, model_for
 from hw_tests.links.coverage import CellularSettings, Hole
 from hw_tests.links.reach import RadioSettings
 from hw_tests.scenario import BUILT_IN, Car, Fault, Scenario, expectations, load_scenario
 from hw_tests.scenario.keys import TaskFiles
+from hw_tests.virtual import results
 from hw_tests.virtual.plan import make_plan
 
 MODEL = """
@@ -125,7 +125,7 @@ def test_validation_leaves_the_test_sets_alone():
 
 
 def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "bench.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "bench.md").read_text()
     for kind in (Scenario, Car, Fault, TaskFiles, RadioSettings, CellularSettings, Hole):
         assert [
             key for key in kind.__struct_fields__ if not re.search(rf"[`.]{key}[`.]|\n{key} =", page)
