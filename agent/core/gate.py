@@ -26,7 +26,7 @@ class Model:
     trial: int
     trained: bool
     own: bool
-    """The car has trained it on from that version, without the EPC or apart from the fleet."""
+    """The car has trained it on from that version, offline or because its labels are in dispute."""
     weights: Any
 
     def is_version(self, pick: Pick) -> bool:

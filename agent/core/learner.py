@@ -46,8 +46,8 @@ def code_update(
         name: values if layout.parts[name].kind == "statistics" else values - base[name]
         for name, values in trained.items()
     }
-    coded, rest = encode_parts(changes, residual, layout, codec)
-    return coded, rest, norms_of(decode_parts(coded, layout))
+    coded, residual = encode_parts(changes, residual, layout, codec)
+    return coded, residual, norms_of(decode_parts(coded, layout))
 
 
 @dataclass(frozen=True)
@@ -223,8 +223,8 @@ class Learner:
             self._offline.brought_back(update_is_wanted=False)  # drops it, if that is what failed
             self._failed(base, f"training diverged: {coded}", now_s, training=True)
             return
-        parts, rest, norms = coded
-        self._residual.keep(base.version, rest)
+        parts, residual, norms = coded
+        self._residual.keep(base.version, residual)
         number, seconds = base.version.number, round(now_s - base.began_s, 2)
         self._out.log("update_trained", base=number, bytes=len(pack(parts)), seconds=seconds)
         self._on_update(

@@ -51,7 +51,7 @@ class Uplink:
         self._forwarder = forwarder
         self._radio = radio
         self._serving = serving
-        self._ledger = privacy
+        self._privacy = privacy
         self._session = session
         self._out = out
         self._inbox = Inbox(MQTT_CHUNK_BYTES, replica.max_parcel_bytes, 2 * replica.max_parcel_bytes)
@@ -158,7 +158,7 @@ class Uplink:
         if answer.boot is not None:
             self._radio.renumber(Renumber(answer.boot, NEWEST), now_s)
             self.report_soon()
-        self._ledger.on_answer(answer.privacy)
+        self._privacy.on_answer(answer.privacy)
         version = self._replica.version
         if answer.vouched is not None and (answer.round, answer.sha256) == (version.number, version.sha256):
             self._serving.on_vouched(answer.vouched)

@@ -23,7 +23,7 @@ class CarState:
     local: LocalState = field(default_factory=LocalState)
     models: dict[str, Held] = field(default_factory=dict)
     solo: Parts = field(default_factory=dict)
-    """The encoder of a car that trains apart from the fleet."""
+    """The car's own encoder, while its labels are in dispute."""
     errors: dict[str, KnownErrors] = field(default_factory=dict)
 
     def served(self, task: str) -> Model:

@@ -8,7 +8,7 @@ from fleetlink.weights.layout import Layout
 from fleetlink.wire import pack
 
 CELLULAR_BIT_PER_S = 1e6  # a poor 4G uplink
-_WARM_UP_ROUNDS = 4  # until what is residual forward has its usual size
+_WARM_UP_ROUNDS = 4  # until the residual has its usual size
 
 
 def round_costs(layout: Layout, codec: Codec) -> list[str]:

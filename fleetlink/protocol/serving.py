@@ -60,4 +60,4 @@ class Served(Message, frozen=True):
     wants: Number | None = None
     """An earlier version that the car lacks."""
     own: bool = False
-    """The car trained it on from that round, without the EPC or apart from the fleet."""
+    """The car trained it on from that round, offline or because its labels are in dispute."""

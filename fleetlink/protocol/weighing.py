@@ -18,7 +18,7 @@ K = TypeVar("K")
 
 UNKNOWN_SHARE = 0.5  # of the cap, which is twice the median claim
 SLIGHT_SHARE = 0.1  # so light an update can do little harm, and says little about the others
-# Cosines between an update and the others' sum. Honest cars stay above about -0.03 (docs/methods.md).
+# Cosines between an update and the others' sum. Honest cars stay above about -0.03 (docs/weights.md).
 OPPOSED = -0.03
 FAR_BELOW = 0.06
 

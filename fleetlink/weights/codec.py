@@ -14,7 +14,7 @@ from fleetlink.wire import Magnitude, Message
 Codec = Literal["compact", "float32"]
 
 STEP_PER_RMS = 3.0  # about half a bit a value; at 4 the fleet learns measurably slower
-REST_STEP_PER_RMS = 0.1  # what is residual forward is kept to 3%, in a sixth of float32's bytes
+RESIDUAL_STEP_PER_RMS = 0.1  # the residual is kept to 3%, in a sixth of float32's bytes
 MAX_VALUE = 2.0**16  # far above any healthy weight or statistic, and small enough for fixed-point sums
 _SMALLEST_STEP = 1e-30  # above float32's subnormals, which processors treat differently
 _SKIP = 255  # a gap byte that passes 255 zeros and names no value
@@ -51,7 +51,7 @@ def norm(values: Vector) -> float:
 
 def quantise(values: Vector, step_per_rms: float = STEP_PER_RMS) -> Quantised:
     sizes = np.abs(values)
-    # The largest value always travels. Otherwise evenly spread values would be residual for ever.
+    # The largest value always travels. Otherwise evenly spread values would stay in the residual for ever.
     step = min(step_per_rms * norm(values) / math.sqrt(values.size), float(sizes.max()))
     step32 = np.float32(max(step, _SMALLEST_STEP))
     travels = sizes > step32 / 2
@@ -120,19 +120,19 @@ def decode_parts(coded: Coded, layout: Layout) -> Parts:
 
 
 def encode_parts(parts: Parts, residual: Coded, layout: Layout, codec: Codec) -> tuple[Coded, Coded]:
-    """Adds what earlier rounding dropped. Returns what to send, and what to carry into the next."""
+    """Adds the residual of earlier rounding. Returns what to send, and the new residual."""
     coded: Coded = {}
-    rest = dict(residual)
+    residual = dict(residual)
     for name, values in parts.items():
-        if name in rest:
-            values = values + decode(rest.pop(name), values.size)
+        if name in residual:
+            values = values + decode(residual.pop(name), values.size)
         check_values(values)
         if codec == "float32" or layout.parts[name].kind == "statistics":
             coded[name] = exact(values)
         else:
             coded[name] = quantise(values)
-            rest[name] = quantise(values - decode(coded[name], values.size), REST_STEP_PER_RMS)
-    return coded, rest
+            residual[name] = quantise(values - decode(coded[name], values.size), RESIDUAL_STEP_PER_RMS)
+    return coded, residual
 
 
 def _compress(data: bytes) -> bytes:

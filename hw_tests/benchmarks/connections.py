@@ -36,14 +36,14 @@ def measure(folder: Path, cars: int, mosquitto: str | None) -> Figures:
     if (most := raise_open_file_limit()) < cars + SPARE_FILES:
         raise UserError(f"{cars} cars need {cars + SPARE_FILES} open files, but `ulimit -Hn` is {most}.")
     with LocalFleet(folder, MODEL, mosquitto) as local:
-        keys, line = crowd.enrol(local, cars)
+        keys, replica = crowd.enrol(local, cars)
         # The servers must raise their own limit.
         resource.setrlimit(resource.RLIMIT_NOFILE, (USUAL_OPEN_FILES, most))
         crowd.start_epc(local, cars, PATIENCE_S)
         raise_open_file_limit()
         contexts = _contexts(Authority.load(local.fleet.keys), keys)
         local.wait_until(lambda: "updates from" in str(local.epc_status()["waiting_for"]), "the EPC")
-        messages = zip(crowd.reports(keys, line), crowd.updates(keys, line), strict=True)
+        messages = zip(crowd.reports(keys, replica), crowd.updates(keys, replica), strict=True)
         figures = asyncio.run(_one_round(local, contexts, dict(zip(keys, messages, strict=True))))
     crowd.check_one_round(local, cars)
     return figures

@@ -56,7 +56,7 @@ def check_one_round(local: LocalFleet, cars: int) -> None:
 
 
 def _coded_updates(replica: Replica) -> Iterator[Coded]:
-    """Random, and of the size that updates have once something is residual forward."""
+    """Random, and of the size that updates have once there is a residual."""
     random, part = np.random.default_rng(0), MODEL.tasks[TASK].part
     residual: Coded = {}
     for number in range(_WARM_UP + _UPDATES):

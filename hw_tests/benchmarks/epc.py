@@ -25,12 +25,12 @@ PATIENCE_S = 1800.0
 
 def measure(folder: Path, cars: int, mosquitto: str) -> Figures:
     with LocalFleet(folder, MODEL, mosquitto) as local:
-        keys, line = crowd.enrol(local, cars)
+        keys, replica = crowd.enrol(local, cars)
         with (local.fleet.broker / "acl").open("a") as rules:
             rules.write(_CROWD_RULES)
         (folder / CROWD).mkdir(mode=0o700)
         Authority.load(local.fleet.keys).equip(folder / CROWD, CROWD)
-        updates, reports = list(crowd.updates(keys, line)), list(crowd.reports(keys, line))
+        updates, reports = list(crowd.updates(keys, replica)), list(crowd.reports(keys, replica))
         figures = asyncio.run(_one_round(local, cars, updates, reports))
     crowd.check_one_round(local, cars)
     return figures

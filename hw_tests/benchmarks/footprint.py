@@ -108,7 +108,7 @@ def measure(folder: Path, samples: list[Batch], seconds: float, rounds: int) -> 
             "cpu_share": cpu,
             "round_without_training_s": float(np.median(np.diff(quick_at_s))),
             "round_without_training_cpu_s": units.cpu.per_round_s(quick_at_s),
-            # The first updates are smaller, since nothing is carried forward yet.
+            # The first updates are smaller, since there is no residual yet.
             "bytes_per_round": bytes_per_round(tap, closed_at_s[trained // 3 :], len(samples)),
         }
 

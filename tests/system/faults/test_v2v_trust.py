@@ -120,16 +120,16 @@ def test_replayed_frames_are_dropped_and_bring_no_head_back():
 
 def test_a_head_cannot_forge_a_version_or_a_policy():
     road = cluster(settings={"rounds.min_vehicles": 9})
-    line, forger = road["a"].replica, keys(road, "a")
+    replica, forger = road["a"].replica, keys(road, "a")
     encoder = {"camera": np.zeros(cars.SIZE, "f4")}
-    forged = forger.sign(replace(line.version, number=5, sha256=cars.SMALL.sha256(encoder)))
+    forged = forger.sign(replace(replica.version, number=5, sha256=cars.SMALL.sha256(encoder)))
     by_radio(road, "a", whole_release(forged, encoder, cars.SMALL))
-    by_radio(road, "a", PolicyParcel(forger.sign(replace(line.policy, serial=9, paused=True))))
+    by_radio(road, "a", PolicyParcel(forger.sign(replace(replica.policy, serial=9, paused=True))))
     assert road["b"].drops.totals == {"bad signature": 2}
-    genuine = road.keys.sign(replace(line.version, number=5))
+    genuine = road.keys.sign(replace(replica.version, number=5))
     by_radio(road, "a", whole_release(genuine, encoder, cars.SMALL))
     assert reasons(road, "version_refused", node="b") == ["a version does not match its signed hash"]
-    assert (road["b"].replica.version, road["b"].replica.policy) == (line.version, line.policy)
+    assert (road["b"].replica.version, road["b"].replica.policy) == (replica.version, replica.policy)
 
 
 def test_whoever_runs_the_broker_can_forge_neither_answers_nor_updates():
