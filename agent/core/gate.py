@@ -14,7 +14,7 @@ from fleetlink.protocol.serving import Pick
 
 FEWEST_TO_JUDGE = 10
 _BLOCKS = 10  # frames of one sign lie side by side and fail together, so the test is on blocks of samples
-_AS_GOOD = 1 / 3  # of the margin
+_AS_GOOD = 1 / 3  # the share of the margin by which a new trial may trail the old one, and be served
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,11 @@ class Model:
 
 @dataclass(frozen=True)
 class Held:
+    """The models that a car keeps for one task."""
+
     served: Model | None = None
     best: Model | None = None
-    """Of those that it has served. Against the last alone, a slow decline would pass."""
+    """The best that it has served. Against only the last one, a slow decline would pass."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class Choice:
     held: Held
     why: str
     approves: bool | None = None
+    """The car's vote on the candidate. None if it gives none."""
     wants: int | None = None
+    """An earlier version to fetch."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ class Gate:
     shared: bool = True
     """Whether a version gives every car the same model, so that the fleet can vouch for it."""
 
-    def choose(self, held: Held, candidate: Model, unhurried: bool = False) -> Choice:
-        """If `unhurried`, an ordinary step forward is put off."""
+    def choose(self, held: Held, candidate: Model, may_defer: bool = False) -> Choice:
+        """With `may_defer`, an ordinary step forward is put off, to spare the disk."""
         if self.errors is not None:
             choice = self._judge(held, candidate, self.errors)
         elif self.shared and self.task in self.orders.vouched:
@@ -72,13 +76,14 @@ class Gate:
         if self.orders.released is not None:
             released = self._follow(held, self.orders.released, "released")
             choice = Choice(released.held, released.why, choice.approves, released.wants)
-        elif unhurried and self._is_a_step_forward(held.served, choice):
+        elif may_defer and self._is_a_step_forward(held.served, choice):
             choice = Choice(held, "deferred", choice.approves, choice.wants)
         if choice.held.served is None:  # the file is lost, and something must stand in
             return Choice(Held(candidate, choice.held.best), choice.why, choice.approves, choice.wants)
         return choice
 
     def _in_force(self, model: Model | None) -> bool:
+        """Whether it is trained, and no rollback has withdrawn it."""
         return model is not None and model.trained and model.pick.round >= self.orders.rollback
 
     def _is_a_step_forward(self, old: Model | None, choice: Choice) -> bool:

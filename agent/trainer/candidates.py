@@ -1,35 +1,21 @@
 """Builds one task's models from the fleet's versions, and puts them before the gate."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 from msgspec.structs import replace
 
 from agent.core.gate import Choice, Gate, Held, Model
+from agent.trainer.inputs import JobInputs
 from agent.trainer.scoring import KnownErrors, Scoring
 from fleetlearn.models.network import Network, TaskState, TaskWeights, network_for
-from fleetlearn.samples import Samples
 from fleetlearn.training.evaluate import check_labels
 from fleetlearn.training.train import fit_decoder
-from fleetlink.protocol.jobs import Entropy, TrainJob, TrainOffline, TrainResult
+from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
 from fleetlink.protocol.serving import Pick, Served
 from fleetlink.weights.layout import Parts
 
 _ROUNDS_TO_FIT_A_RELEASE = 5  # the car's decoder may be far from that encoder
-
-
-@dataclass(frozen=True)
-class Means:
-    """What a job has to work with."""
-
-    samples: Mapping[str, Samples]
-    holdout: Mapping[str, Samples]
-    seed: int
-    entropy: Entropy
-    device: str = "cpu"
-    keep_going: Callable[[], bool] = lambda: True
-    frozen: Parts = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,15 +27,15 @@ class Candidates:
     trained: Parts
     """The parts as this job has trained them."""
     solo: Parts
-    means: Means
+    inputs: JobInputs
 
     def choose(
-        self, held: Held, known: KnownErrors, unhurried: bool, result: TrainResult
+        self, held: Held, known: KnownErrors, may_defer: bool, result: TrainResult
     ) -> tuple[Held, KnownErrors]:
         """Also notes in `result` how the version scores, and what is served."""
-        task, job, samples = self.task, self.job, self.means.samples.get(self.task)
+        task, job, samples = self.task, self.job, self.inputs.samples.get(self.task)
         shared, kind = self.network.tasks[task].is_shared, self.network.tasks[task].kind
-        holdout = self.means.holdout.get(task)
+        holdout = self.inputs.holdout.get(task)
         scoring = Scoring(self.network, task, holdout, known) if holdout else None
         if shared or samples:
             newest = (
@@ -63,7 +49,7 @@ class Candidates:
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
             errors = scoring.errors if scoring and scoring.can_judge and not follows else None
             gate = Gate(task, job.serving, cache(self._earlier), errors, kind.metric, shared and not solo)
-            choice = gate.choose(held, candidate, unhurried)
+            choice = gate.choose(held, candidate, may_defer)
             if scoring and (newest.trained or shared):
                 result.scores[task] = scoring.score(newest)
             if shared and kind.targets.is_label and samples and job.step and not job.privacy:
@@ -92,7 +78,7 @@ class Candidates:
 
     def _shared(self, encoder: Parts, own: bool) -> Model:
         weights = self.network.task_weights(self.task, encoder, TaskState())
-        learnt = self.task not in self.job.serving.unlearnt or (own and self.task in self.means.samples)
+        learnt = self.task not in self.job.serving.unlearnt or (own and self.task in self.inputs.samples)
         return self._model(weights, (self.job.step > 0 and learnt) or (own and bool(self.solo)), own)
 
     def _newest(self, held: Held) -> Model:
@@ -129,17 +115,17 @@ class Candidates:
         return Model(pick, version.step, version.trial, trained, False, weights)
 
     def _fitted(self, encoder: Parts, rounds: int) -> TaskWeights:
-        job, means = self.job, self.means
+        job, inputs = self.job, self.inputs
         training = replace(job.training, steps=rounds * job.training.steps)
         self.network.load_encoder(encoder)
         state = fit_decoder(
             self.network,
             self.task,
             self.state,
-            means.samples[self.task],
+            inputs.samples[self.task],
             training,
             job.step,
-            means.seed,
-            means.keep_going,
+            inputs.seed,
+            inputs.keep_going,
         )
         return self.network.task_weights(self.task, encoder, state)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from agent.trainer.candidates import Means
 from agent.trainer.decoders import load_decoders, save_decoders
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from agent.trainer.parent import LENGTH
 from agent.trainer.publisher import Publisher
@@ -57,7 +57,7 @@ class Worker:
         local = load_decoders(self._unit)[0]
         before = {task: publisher.load(network, task, local.of(task)) for task in job.model.tasks}
         with ExitStack() as stack:
-            means = Means(
+            inputs = JobInputs(
                 open_samples(self._unit, job.model, "train", stack),
                 open_samples(self._unit, job.model, "holdout", stack),
                 secrets.randbits(63),
@@ -67,8 +67,8 @@ class Worker:
                 self._frozen(job.layout.frozen),
             )
             can_wait = not (job.serving.at_once or publisher.can_afford_more)
-            unhurried = frozenset(filter(publisher.is_up_to_date, before)) if can_wait else frozenset()
-            result, state = run_job(job, replace(self._state, local=local, models=before), means, unhurried)
+            may_defer = frozenset(filter(publisher.is_up_to_date, before)) if can_wait else frozenset()
+            result, state = run_job(job, replace(self._state, local=local, models=before), inputs, may_defer)
         if not result.problem:
             save_decoders(self._unit, state.local, job.training)
             for task in result.served:

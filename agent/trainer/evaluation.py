@@ -11,8 +11,8 @@ import numpy as np
 
 from agent.core.gate import Model
 from agent.serving.inference import ServedModel
-from agent.trainer.candidates import Means
 from agent.trainer.decoders import load_decoders
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from agent.trainer.publisher import first_model_file, model_in, read_graph
 from agent.trainer.snapshots import open_samples
@@ -64,8 +64,8 @@ def evaluate_newest(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation
         PublishOnly(),
     )
     with ExitStack() as stack:
-        means = Means(open_samples(unit, model, "train", stack), {}, 0, os.urandom)
-        state = _run(job, CarState(load_decoders(unit)[0]), means)
+        inputs = JobInputs(open_samples(unit, model, "train", stack), {}, 0, os.urandom)
+        state = _run(job, CarState(load_decoders(unit)[0]), inputs)
     return _evaluate(unit, model, task, state.served(task))
 
 
@@ -89,7 +89,7 @@ def evaluate_alone(
         )
         for step in range(rounds):
             state = _run(
-                replace(job, round=step + 1, step=step), state, Means(samples, holdout, step, os.urandom)
+                replace(job, round=step + 1, step=step), state, JobInputs(samples, holdout, step, os.urandom)
             )
             on_round()
     return _evaluate(unit, model, task, state.served(task))
@@ -107,8 +107,8 @@ def _load_served(unit: UnitFolder, model: ModelSpec, task: str) -> Model:
     return served
 
 
-def _run(job: TrainJob, state: CarState, means: Means) -> CarState:
-    result, state = run_job(job, state, means)
+def _run(job: TrainJob, state: CarState, inputs: JobInputs) -> CarState:
+    result, state = run_job(job, state, inputs)
     if result.problem:
         raise UserError(f"{result.problem}.")
     return state

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from agent.core.gate import Held, Model
-from agent.trainer.candidates import Candidates, Means
+from agent.trainer.candidates import Candidates
+from agent.trainer.inputs import JobInputs
 from agent.trainer.scoring import KnownErrors
 from fleetlearn.models.modules import kept_on_the_unit
 from fleetlearn.models.network import network_for
@@ -33,16 +34,16 @@ class CarState:
 
 
 def run_job(
-    job: TrainJob, state: CarState, means: Means, unhurried: Collection[str] = ()
+    job: TrainJob, state: CarState, inputs: JobInputs, may_defer: Collection[str] = ()
 ) -> tuple[TrainResult, CarState]:
-    """The `unhurried` tasks keep their models for now, unless those must go."""
-    network = network_for(job.model, means.device)
+    """The tasks in `may_defer` put off an ordinary newer model, to spare the disk."""
+    network = network_for(job.model, inputs.device)
     if network.layout.travelling != job.layout.travelling:
         return TrainResult(problem=OTHER_ENCODER), state
-    network.load_encoder(means.frozen | job.encoder)
+    network.load_encoder(inputs.frozen | job.encoder)
     solo = state.solo if job.solo and state.local.trial == job.trial else {}
     start = job.encoder | solo
-    result, local = _train(replace(job, encoder=start), state.local, means)
+    result, local = _train(replace(job, encoder=start), state.local, inputs)
     if result.problem:
         return result, state
     trained = result.parts
@@ -52,25 +53,27 @@ def run_job(
     models, errors = dict(state.models), {}
     for task in job.model.tasks:
         with kept_on_the_unit(task) if job.privacy else nullcontext():
-            candidates = Candidates(network, task, job, local.of(task), trained, solo, means)
+            candidates = Candidates(network, task, job, local.of(task), trained, solo, inputs)
             held, known = models.get(task, Held()), state.errors.get(task, {})
-            models[task], errors[task] = candidates.choose(held, known, task in unhurried, result)
+            models[task], errors[task] = candidates.choose(held, known, task in may_defer, result)
     return result, CarState(local, models, solo, errors)
 
 
-def _train(job: TrainJob, local: LocalState, means: Means) -> tuple[TrainResult, LocalState]:
-    samples, device, keep_going = dict(means.samples), means.device, means.keep_going
+def _train(job: TrainJob, local: LocalState, inputs: JobInputs) -> tuple[TrainResult, LocalState]:
+    samples, device, keep_going = dict(inputs.samples), inputs.device, inputs.keep_going
     if job.privacy is None:
-        return train_round(job, local, samples, means.seed, device=device, keep_going=keep_going)
+        return train_round(job, local, samples, inputs.seed, device=device, keep_going=keep_going)
     from fleetlearn.privacy.private_round import private_round  # Opacus is large, and optional
 
     # One frame can decide whether a whole group is held out. It would then count for all of them.
     samples |= {
-        task: Joined(data, means.holdout[task])
+        task: Joined(data, inputs.holdout[task])
         for task, data in samples.items()
-        if task in means.holdout and trains_only_the_encoder(job.model.tasks[task])
+        if task in inputs.holdout and trains_only_the_encoder(job.model.tasks[task])
     }
-    return private_round(job, local, samples, means.seed, means.entropy, device=device, keep_going=keep_going)
+    return private_round(
+        job, local, samples, inputs.seed, inputs.entropy, device=device, keep_going=keep_going
+    )
 
 
 def _moved(job: TrainJob, start: Parts, trained: Parts) -> Parts:

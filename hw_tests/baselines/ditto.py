@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from fleetlearn.models.network import TaskState
 from fleetlearn.training.train import LocalState
 from fleetlink.config.model_spec import ModelSpec
@@ -36,18 +36,18 @@ class Ditto:
         return TaskModels(self.model).initial()
 
     def train(
-        self, job: TrainJob, kept: Personal | None, means: Means
+        self, job: TrainJob, kept: Personal | None, inputs: JobInputs
     ) -> tuple[TrainResult, Personal | None]:
         if not job.trains:
             return TrainResult(), kept
         models, personal = TaskModels(self.model), dict(kept or {})
         update: Parts = {}
-        for task, data in means.samples.items():
+        for task, data in inputs.samples.items():
             fleet = Weights(models.encoder(task, job.encoder), {task: models.decoder(task, job.encoder)})
             before = personal.get(task) or self._as_the_fleets(task, job.encoder)
             own = Weights(fleet.encoder | before.parts, {task: before.local.of(task).weights})
-            w = train_pulled(job, fleet, Weights(), 0, {task: data}, means.seed)
-            v = train_pulled(job, own, fleet, self.pull, {task: data}, means.seed)
+            w = train_pulled(job, fleet, Weights(), 0, {task: data}, inputs.seed)
+            v = train_pulled(job, own, fleet, self.pull, {task: data}, inputs.seed)
             if not (w and v):
                 return TrainResult(problem=DIVERGED), kept
             update |= models.pack(task, w.parts, w.local.of(task).weights)

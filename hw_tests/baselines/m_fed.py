@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from fleetlearn.models.network import TaskState, network_for
 from fleetlearn.training.train import LocalState
 from fleetlink.config.model_spec import ModelSpec
@@ -40,13 +40,15 @@ class MFed:
         names = {name for encoder in encoders for name in encoder}
         return {name: np.mean([each[name] for each in encoders if name in each], axis=0) for name in names}
 
-    def train(self, job: TrainJob, kept: Kept | None, means: Means) -> tuple[TrainResult, Kept | None]:
-        if not (job.trains and (samples := means.samples)):
+    def train(self, job: TrainJob, kept: Kept | None, inputs: JobInputs) -> tuple[TrainResult, Kept | None]:
+        if not (job.trains and (samples := inputs.samples)):
             return TrainResult(), kept
         models, encoder = TaskModels(self.model), self.global_encoder(job.encoder)
         fleet = {task: models.decoder(task, job.encoder) for task in samples}
         own = {task: (kept or Kept()).local.of(task).weights or fleet[task] for task in samples}
-        trained = train_pulled(job, Weights(encoder, own), Weights({}, fleet), self.pull, samples, means.seed)
+        trained = train_pulled(
+            job, Weights(encoder, own), Weights({}, fleet), self.pull, samples, inputs.seed
+        )
         if not trained:
             return TrainResult(problem=DIVERGED), kept
         layout = network_for(self.model).layout

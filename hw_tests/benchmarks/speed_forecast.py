@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from agent.samples import Batch
 from agent.samples.speed import SpeedWindows
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from epc_server.core.aggregation import optimizer_for
 from epc_server.core.issuer import evidence_caps
@@ -100,10 +100,10 @@ def errors_after(cars: list[CarTrips], rounds: int, seed: int, together: bool) -
         job = TrainJob(step, step, 0, model, settings.training, layout, encoder, solo=not together)
         updates, evidence = [], []
         for index, (samples, holdout) in enumerate(splits):
-            means = Means(
+            inputs = JobInputs(
                 {"speed": samples}, {"speed": holdout}, (seed * rounds + step) * len(cars) + index, os.urandom
             )
-            result, states[index] = run_job(job, states[index], means)
+            result, states[index] = run_job(job, states[index], inputs)
             updates.append(sent(result.parts[part] - encoder[part], index))
             evidence.append(result.evidence[part])
         if together:

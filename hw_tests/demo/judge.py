@@ -9,7 +9,7 @@ import numpy as np
 
 from agent import Predictor
 from agent.samples import Batch
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState
 from fleetlearn.samples import ArraySamples, spread
 from fleetlearn.tasks import kind_of
@@ -76,8 +76,8 @@ class Judge:
                     {task: ArraySamples(*split[side][:2]) for task, split in splits.items()}
                     for side in (0, 1)
                 )
-                means = Means(samples, holdout, step * len(self._cars) + index, os.urandom)
-                self._kept_alone[name] = self._alone.train(job, self._kept_alone[name], means)[1]
+                inputs = JobInputs(samples, holdout, step * len(self._cars) + index, os.urandom)
+                self._kept_alone[name] = self._alone.train(job, self._kept_alone[name], inputs)[1]
             self._rounds_alone = step + 1
 
     def alone(self, rounds: int) -> Scores:

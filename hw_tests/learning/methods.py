@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from fleetlearn.models.network import TaskState, TaskWeights, initial_encoder, network_for
 from fleetlearn.samples import Array, Samples
@@ -49,7 +49,7 @@ class Method(Protocol):
     def initial(self) -> tuple[Layout, Parts]:
         """What the EPC averages and sends."""
 
-    def train(self, job: TrainJob, kept: Any, means: Means) -> tuple[TrainResult, Any]: ...
+    def train(self, job: TrainJob, kept: Any, inputs: JobInputs) -> tuple[TrainResult, Any]: ...
 
     def serves(self, task: str, shared: Parts, kept: Any) -> Serves:
         """`shared` is the EPC's newest version."""
@@ -68,8 +68,8 @@ class EnHmtfl:
     def initial(self) -> tuple[Layout, Parts]:
         return split_frozen(*initial_encoder(self.model))[:2]
 
-    def train(self, job: TrainJob, kept: CarState | None, means: Means) -> tuple[TrainResult, CarState]:
-        return run_job(job, kept or CarState(), replace(means, frozen=_frozen(self.model)))
+    def train(self, job: TrainJob, kept: CarState | None, inputs: JobInputs) -> tuple[TrainResult, CarState]:
+        return run_job(job, kept or CarState(), replace(inputs, frozen=_frozen(self.model)))
 
     def serves(self, task: str, shared: Parts, kept: CarState | None) -> Serves:
         if kept is None or task not in kept.models:  # the file that it was enrolled with
@@ -81,8 +81,8 @@ class EnHmtfl:
 class Alone(EnHmtfl):
     """Each car goes on from its own encoder, and sends nothing."""
 
-    def train(self, job: TrainJob, kept: CarState | None, means: Means) -> tuple[TrainResult, CarState]:
-        result, kept = super().train(replace(job, solo=True), kept, means)
+    def train(self, job: TrainJob, kept: CarState | None, inputs: JobInputs) -> tuple[TrainResult, CarState]:
+        result, kept = super().train(replace(job, solo=True), kept, inputs)
         return TrainResult(problem=result.problem), kept
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
 from fleetlink.weights.layout import Parts
@@ -87,7 +87,9 @@ def _train(
         for name in (owner, owner + mapped_samples.HOLDOUT)
     )
     # The noise of privacy is seeded, unlike a unit's, so that a run can be replayed.
-    result, kept = method.train(job, kept, Means(samples, holdout, seed, np.random.default_rng(seed).bytes))
+    result, kept = method.train(
+        job, kept, JobInputs(samples, holdout, seed, np.random.default_rng(seed).bytes)
+    )
     return result, kept, time.thread_time() - began_s
 
 

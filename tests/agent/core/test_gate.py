@@ -134,6 +134,6 @@ def test_a_release_outranks_scores_and_its_end_brings_the_best_back():
 
 def test_only_an_ordinary_step_forward_is_put_off():
     held, poor = after(gate(), model(5, 5)).held, model(1, 60)
-    assert served(gate().choose(held, model(6, 4), unhurried=True)) == (5, "deferred")
-    assert served(gate(rollback=6).choose(held, model(6, 50), unhurried=True)) == (6, "accepted")
+    assert served(gate().choose(held, model(6, 4), may_defer=True)) == (5, "deferred")
+    assert served(gate(rollback=6).choose(held, model(6, 50), may_defer=True)) == (6, "accepted")
     assert served(gate(True, [poor], released=poor.pick).choose(held, model(6, 4), True)) == (1, "released")

@@ -12,8 +12,8 @@ from agent import Predictor
 from agent.serving import inference, predictor
 from agent.serving.model_watch import ModelWatch
 from agent.trainer import TrainerSettings, publisher
-from agent.trainer.candidates import Means
 from agent.trainer.child import Worker
+from agent.trainer.inputs import JobInputs
 from epc_server.admin.model_changes import keeping_class_outputs
 from fleetlearn.samples import ArraySamples
 from fleetlink.config.model_spec import TaskSpec
@@ -188,10 +188,10 @@ def test_writes_keep_to_their_allowance_until_the_fleet_stops(unit, monkeypatch)
 def test_the_bench_scores_what_predictor_would_return(unit):
     """The test labels are noisy, so that any other weights would show."""
     good, method = learnt(unit), EnHmtfl(toy.MODEL)
-    means, kept = Means({"bars": toy.bars(550)}, {"bars": toy.bars(50, seed=2)}, 0, os.urandom), None
+    inputs, kept = JobInputs({"bars": toy.bars(550)}, {"bars": toy.bars(50, seed=2)}, 0, os.urandom), None
     for job in (good, wrecked(good, round=2, step=2)):
         work(unit, job)
-        kept = method.train(job, kept, means)[1]
+        kept = method.train(job, kept, inputs)[1]
     noise = ArraySamples(np.random.default_rng(0).integers(0, 256, TEST.x.shape, np.uint8), TEST.y)
     [scored] = figures(toy.MODEL, "bars", [method.serves("bars", {}, kept)], noise)
     assert scored["all_class"] == np.mean(Predictor(unit.path, "bars").predict(noise.x).argmax(1) == noise.y)

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from epc_server.cli import main
 from epc_server.core.commands import Restart, SetPolicy
@@ -50,8 +50,8 @@ class LearningRoad(Road):
     def carry_out(self, name, effect):
         if not isinstance(effect, Train):
             return super().carry_out(name, effect)
-        means = Means(self.samples[name], {}, len(self.log), os.urandom)
-        result, self.states[name] = run_job(effect.job, self.states[name], means)
+        inputs = JobInputs(self.samples[name], {}, len(self.log), os.urandom)
+        result, self.states[name] = run_job(effect.job, self.states[name], inputs)
         self._later(1.0, name, Trained(result))
 
     def accuracies(self):

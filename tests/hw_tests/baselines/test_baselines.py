@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from agent.trainer.candidates import Means
+from agent.trainer.inputs import JobInputs
 from fleetlearn.model_file import load_model
 from fleetlearn.models.network import initial_encoder
 from fleetlearn.samples import ArraySamples
@@ -66,8 +66,8 @@ def assert_pulled(pulled, free, own, centre, pull):
 
 def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
     ditto, job, data = baseline("ditto"), job_at(1), samples(0, "gtsrb")
-    _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
-    sent, _ = ditto.train(job, personal, Means(data, {}, 7, os.urandom))
+    _, personal = ditto.train(job_at(2), None, JobInputs(data, {}, 7, os.urandom))
+    sent, _ = ditto.train(job, personal, JobInputs(data, {}, 7, os.urandom))
     decoders = {"gtsrb": MODELS.decoder("gtsrb", job.encoder)}
     plain, local = products_round(MODELS.encoder("gtsrb", job.encoder), decoders, data)
     assert sent.parts.keys() == {"gtsrb/shared", "gtsrb:decoder"}
@@ -78,8 +78,11 @@ def test_ditto_sends_a_plain_update_of_the_whole_model_of_its_own_task():
 def test_ditto_draws_the_personal_model_towards_the_global_one():
     job, data = job_at(1), samples(0, "mnist")
     ditto = baseline("ditto", pull=2)
-    _, personal = ditto.train(job_at(2), None, Means(data, {}, 7, os.urandom))
-    own, pulled = personal["mnist"], ditto.train(job, personal, Means(data, {}, 7, os.urandom))[1]["mnist"]
+    _, personal = ditto.train(job_at(2), None, JobInputs(data, {}, 7, os.urandom))
+    own, pulled = (
+        personal["mnist"],
+        ditto.train(job, personal, JobInputs(data, {}, 7, os.urandom))[1]["mnist"],
+    )
     decoder = own.local.of("mnist").weights
     free, local = products_round(own.parts, {"mnist": decoder}, data)
     assert_pulled(pulled.parts, free.parts, own.parts, MODELS.encoder("mnist", job.encoder), 2)
@@ -90,9 +93,9 @@ def test_ditto_draws_the_personal_model_towards_the_global_one():
 def test_m_fed_draws_the_decoder_towards_its_tasks_and_sends_its_change():
     job, data = job_at(1), samples(0, "mnist")
     m_fed = baseline("m-fed", pull=2)
-    _, kept = m_fed.train(job_at(2), None, Means(data, {}, 7, os.urandom))
+    _, kept = m_fed.train(job_at(2), None, JobInputs(data, {}, 7, os.urandom))
     own = kept.local.of("mnist").weights
-    sent, kept = m_fed.train(job, kept, Means(data, {}, 7, os.urandom))
+    sent, kept = m_fed.train(job, kept, JobInputs(data, {}, 7, os.urandom))
     free, local = products_round(m_fed.global_encoder(job.encoder), {"mnist": own}, data)
     pulled = kept.local.of("mnist").weights
     assert_pulled(pulled, local.of("mnist").weights, own, MODELS.decoder("mnist", job.encoder), 2)
@@ -107,7 +110,7 @@ def test_m_feds_decoder_of_a_task_stays_the_mean_of_its_cars():
     for round in range(3):
         sent, kept = zip(
             *(
-                m_fed.train(job, kept[car], Means(samples(car, "mnist"), {}, round, os.urandom))
+                m_fed.train(job, kept[car], JobInputs(samples(car, "mnist"), {}, round, os.urandom))
                 for car in (0, 1)
             ),
             strict=True,
@@ -123,7 +126,7 @@ def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_ca
     m_fed, job = baseline("m-fed"), job_at(1)
     hands = [["mnist"], ["mnist"], ["gtsrb"], ["mnist", "gtsrb"]]
     cars = [
-        m_fed.train(job, None, Means(samples(car, *tasks), {}, 7, os.urandom))
+        m_fed.train(job, None, JobInputs(samples(car, *tasks), {}, 7, os.urandom))
         for car, tasks in enumerate(hands)
     ]
     by_the_epc = {
@@ -138,7 +141,7 @@ def test_m_feds_global_encoder_is_the_mean_over_tasks_of_the_means_over_their_ca
 @pytest.mark.parametrize("name", ["ditto", "m-fed"])
 def test_a_car_that_diverges_sends_nothing(name):
     job = replace(job_at(1), training=Training(steps=20, learning_rate=1e6, max_gradient_norm=0))
-    sent, kept = baseline(name).train(job, None, Means(samples(0, "mnist"), {}, 7, os.urandom))
+    sent, kept = baseline(name).train(job, None, JobInputs(samples(0, "mnist"), {}, 7, os.urandom))
     assert "diverged" in sent.problem
     assert not sent.parts
     assert kept is None
