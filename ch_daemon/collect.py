@@ -127,7 +127,7 @@ class Collector:
         self._keep(update_id, _StoredMemberUpdate(self._identity.name, update, receipt.peek(Receipt).norms))
         self._keep_receipt(update_id, receipt, now_s)
 
-    def release(self, update_id: bytes) -> None:
+    def forget(self, update_id: bytes) -> None:
         del self.held[update_id]
         self._out.store(f"held/{update_id.hex()}", None)
         self._out.store(f"held-receipt/{update_id.hex()}", None)
@@ -140,7 +140,7 @@ class Collector:
                 if held.receipt is not None:
                     reason = "revoked" if held.vehicle in policy.revoked else "too old"
                     self._out.log("update_dropped", vehicle=held.vehicle, base=held.base, reason=reason)
-                self.release(update_id)
+                self.forget(update_id)
 
     def _checked(
         self, sender: str, update_id: bytes, update: Contribution, norms: Norms | Refused, now_s: float

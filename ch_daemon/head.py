@@ -40,7 +40,7 @@ class Head:
         self._averaging = False
 
     def close_ready(self, owing: Mapping[str, int], now_s: float) -> None:
-        """`owing` gives each car of the cluster that is yet to report, and the version that it holds."""
+        """`owing` gives each car of the cluster that still owes an update, and the version that it holds."""
         groups: dict[bytes, dict[bytes, HeldUpdate]] = {}
         for update_id, held in self.collector.held.items():
             groups.setdefault(held.update.base.body, {})[update_id] = held
@@ -99,7 +99,7 @@ class Head:
         mean = Contribution(updates[0].base, parts, tuple(update.receipts[0] for update in updates))
         self.forwarder.add(mean, updates if len(updates) > 1 else ())
         for update_id in group:
-            self.collector.release(update_id)
+            self.collector.forget(update_id)
 
 
 def _with_receipt(held: HeldUpdate) -> Contribution:

@@ -49,7 +49,7 @@ class Versions:
         return True
 
     def keep(self, picks: Iterable[Pick]) -> dict[Pick, tuple[Version, Parts]]:
-        """Those of the versions that the car holds. It holds on to them, and will take a copy of the rest."""
+        """Returns the picked versions that the car has, and keeps them. It will accept copies of the rest."""
         self._picks = set(picks)
         held = self._earlier | {version.pick: (version, encoder) for version, encoder in self.replica.recent}
         self._earlier = {pick: each for pick, each in held.items() if pick in self._picks}
@@ -73,7 +73,7 @@ class Versions:
             self._out.log("policy_adopted", serial=serial)
 
     def on_rumour(self, round: int, policy: int, now_s: float) -> None:
-        """Somebody holds this. It only prompts a request, so it need not be true."""
+        """Somebody claims to hold these. That only prompts a request, so it need not be true."""
         if round > self.replica.version.number or policy > self.replica.policy.serial:
             self._behind_since_s = min(self._behind_since_s, now_s)
 

@@ -101,7 +101,7 @@ class Issuer:
         return self.replica.signed_version, *self._memory.bases
 
     def set_policy(self, policy: Policy, above: int = -1) -> None:
-        """It takes a new serial if it differs, or if a car holds another with the serial `above`."""
+        """Signs it under a new serial if it differs, or if a car holds another with the serial `above`."""
         old, version = self.replica.policy, self.replica.version
         seeds = {version.trial: old.model_for(version).seed} if version.seed is None else old.seeds
         policy, serial = replace(policy, seeds=seeds), old.serial

@@ -25,7 +25,7 @@ def quorum(learning: int, settings: Rounds) -> int:
 
 
 class Share(NamedTuple):
-    """One car's, in one part."""
+    """What one car's update brought to one part."""
 
     norm: float
     weight: float
@@ -33,6 +33,8 @@ class Share(NamedTuple):
 
 
 class Examined(NamedTuple):
+    """A contribution that is kept, so that its direction can be compared with the others'."""
+
     vehicle: str
     """Who answers for it: the car, or the head of a cluster's mean."""
     vehicles: int
@@ -52,7 +54,7 @@ class Round:
     """The contribution that brought each car's update to each base."""
     vehicles: set[str] = field(default_factory=set)
     tasks: set[str | None] = field(default_factory=set)
-    """Those that were trained, and None if some car did not say."""
+    """The tasks that were trained. It holds None if some car did not name its tasks."""
     shares: dict[str, dict[str, Share]] = field(default_factory=dict)
     """By part, then by car."""
     examined: dict[bytes, Examined] = field(default_factory=dict)
@@ -78,9 +80,11 @@ class Round:
         carrier = trust(sender, base) if len(receipts) > 1 else 1
         heaviest = 0.0
         for name, values in checked.parts.items():
-            plain = self.layout.parts[name].kind == "statistics"
+            is_statistics = self.layout.parts[name].kind == "statistics"
             if name not in self._rules:
-                self._rules[name] = (Mean if plain and rule.guarded else rule)(values.size, self.aggregation)
+                self._rules[name] = (Mean if is_statistics and rule.guarded else rule)(
+                    values.size, self.aggregation
+                )
             shares = {
                 each.vehicle: Share(
                     each.norms[name],
@@ -91,7 +95,7 @@ class Round:
                 if name in each.norms
             }
             total = sum(share.weight for share in shares.values())
-            late = age > 0 and rule.guarded and not plain
+            late = age > 0 and rule.guarded and not is_statistics
             self._rules[name].add(values * np.float32(staleness_weight(age)) if late else values, total)
             self.shares.setdefault(name, {}).update(shares)
             heaviest = max(heaviest, total)
@@ -136,9 +140,9 @@ class Round:
     def mean(self, needed: int, least_cars: int, heaviest: dict[str, float]) -> Parts:
         """As if whoever is missing had sent zeros, so a thin round takes a small step.
 
-        Missing are cars of the quorum, and what a part's cars together lack of the weight of `least_cars`
-        like the `heaviest` that has trained it lately. So one car alone, whose noise nobody evens out, takes
-        half a step, and a car with a few samples hardly any.
+        A part takes a full step only with `needed` updates, and only if its cars together weigh `least_cars`
+        times the `heaviest` car that has trained it lately. So one car alone, whose noise nobody evens out,
+        takes half a step, and a car with a few samples hardly any.
         """
         means = {name: rule.result().astype(np.float32) for name, rule in sorted(self._rules.items())}
         for name, shares in self.shares.items():

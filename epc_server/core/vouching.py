@@ -18,7 +18,7 @@ class Judgement(Message, frozen=True):
     """The latest on which some car voted."""
 
 
-def stored_verdicts(stored: Stored) -> dict[str, Judgement]:
+def stored_judgements(stored: Stored) -> dict[str, Judgement]:
     return unpack(stored[KEY], dict[str, Judgement]) if KEY in stored else {}
 
 
@@ -26,13 +26,13 @@ class Vouching:
     def __init__(self, stored: Stored, replica: Replica, out: Effects) -> None:
         self._replica = replica
         self._out = out
-        self._verdicts = stored_verdicts(stored)
+        self._judgements = stored_judgements(stored)
         self._votes: dict[str, dict[int, dict[str, bool]]] = {}
         """By task, round and car."""
 
     @property
     def vouched(self) -> Vouched:
-        return {task: verdict.pick for task, verdict in self._verdicts.items()}
+        return {task: judgement.pick for task, judgement in self._judgements.items()}
 
     def on_scores(self, vehicle: str, round: int, served: Mapping[str, Served]) -> None:
         for task, each in served.items():
@@ -43,11 +43,11 @@ class Vouching:
         """Whether the fleet now vouches for something else."""
         replica, before = self._replica, self.vouched
         recent = {version.number: version for version, _ in replica.recent}
-        verdicts = {
-            task: verdict
-            for task, verdict in self._verdicts.items()
+        judgements = {
+            task: judgement
+            for task, judgement in self._judgements.items()
             if task in replica.policy.model.tasks
-            and replica.version.number - verdict.judged_round <= JUDGES_GONE_ROUNDS
+            and replica.version.number - judgement.judged_round <= JUDGES_GONE_ROUNDS
         }
         for task in sorted(self._votes.keys() & replica.policy.model.tasks.keys()):
             votes = {
@@ -59,19 +59,21 @@ class Vouching:
                 self._votes[task] = votes
                 passed = [recent[number].pick for number in votes if self._has_passed(number, votes)]
                 picks = filter(None, [before.get(task), *passed])
-                verdicts[task] = Judgement(max(picks, key=lambda pick: pick.round, default=None), max(votes))
-        self._keep(verdicts)
+                judgements[task] = Judgement(
+                    max(picks, key=lambda pick: pick.round, default=None), max(votes)
+                )
+        self._keep(judgements)
         return self.vouched != before
 
     def on_rollback(self, version: Version) -> None:
-        self._keep({task: Judgement(version.pick, version.number) for task in self._verdicts})
+        self._keep({task: Judgement(version.pick, version.number) for task in self._judgements})
 
     def _has_passed(self, number: int, votes: dict[int, dict[str, bool]]) -> bool:
         """Votes on the newest are still coming in, so a judge that has not voted yet counts against it."""
         judges = set().union(*votes.values()) if number == self._replica.version.number else votes[number]
         return 2 * sum(votes[number].values()) > len(judges)
 
-    def _keep(self, verdicts: dict[str, Judgement]) -> None:
-        if verdicts != self._verdicts:
-            self._verdicts = verdicts
-            self._out.store(KEY, pack(verdicts))
+    def _keep(self, judgements: dict[str, Judgement]) -> None:
+        if judgements != self._judgements:
+            self._judgements = judgements
+            self._out.store(KEY, pack(judgements))

@@ -12,7 +12,7 @@ from epc_server.core.accuracy import Curves
 from epc_server.core.issuer import THIN_PARTS
 from epc_server.core.reliability import Strikes
 from epc_server.core.roster import LATELY_S, Account
-from epc_server.core.vouching import stored_verdicts
+from epc_server.core.vouching import stored_judgements
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.history import fleet_replica
 from epc_server.folder.orders import revoked
@@ -43,7 +43,7 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
             name: _vehicle(store, replica, name, name in barred, doubts.get(name, ""))
             for name, _ in stored_under(store, "card/")
         }
-        verdicts = stored_verdicts(store)
+        judgements = stored_judgements(store)
         thin = unpack(store[THIN_PARTS], list[str]) if THIN_PARTS in store else []
     notes = [f"more cars to train the encoder's part {part}: it takes small steps meanwhile" for part in thin]
     notes += [DISPUTE] * any(each.reason == "disputed" for each in replica.version.doubts.values())
@@ -59,7 +59,7 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
         "waiting_for": [*(waiting_for if running else ["the EPC to start: `epc-server start`"]), *notes],
         "accuracy": {task: curve[-1] for task, curve in curves.latest.items()},
         "scores": _newest_scores(vehicles, replica.version.lineage),
-        "vouched": {task: each.pick and each.pick.round for task, each in verdicts.items()},
+        "vouched": {task: each.pick and each.pick.round for task, each in judgements.items()},
         "released": {
             "all" if name == EVERY_CAR else f"car {name}": pick and pick.round
             for name, pick in replica.policy.releases.items()

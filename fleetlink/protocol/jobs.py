@@ -24,7 +24,7 @@ class ServingOrders:
     released: Pick | None = None
     vouched: Vouched = field(default_factory=dict)
     versions: dict[Pick, tuple[Version, Parts]] = field(default_factory=dict)
-    """Those among the picks that the car holds."""
+    """The released and vouched versions, as far as the car holds them."""
     unlearnt: frozenset[str] = frozenset()
     """The tasks that no car has trained into the job's version."""
     mislabelled: bool = False

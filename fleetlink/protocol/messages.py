@@ -49,7 +49,7 @@ class LabelCheck(Message, frozen=True):
 
 
 Tasks = Annotated[tuple[Text, ...], Meta(max_length=MAX_KEYS)] | None
-"""Those that an update was trained on. A private car does not say."""
+"""The tasks that an update was trained on. A private car does not say."""
 
 # Signed documents
 
@@ -76,7 +76,7 @@ class Version(Message, frozen=True):
     rollback: Number = 0
     """The version that the latest rollback made. No earlier one may be served, unless it is released."""
     seed: int | None = None
-    """Its trial's, which the class anchors come from."""
+    """Its trial's seed, which gives the class anchors. None in the versions of release 0.1."""
     vouched: Vouched = {}  # noqa: RUF012
     evidence_caps: Evidence = {}  # noqa: RUF012
     """By part, the evidence that gives an update its full weight. Without one, all weigh the same."""
@@ -135,7 +135,7 @@ class Report(Message, frozen=True):
     policy: Number
     learning: bool
     spent: bool
-    """Its one update to this version has left its hands."""
+    """It has made its one update to this version, and no longer holds it."""
     updates_trained: Number
     scores: Annotated[dict[Text, Score], Meta(max_length=MAX_KEYS)]
     """Of the version `scored_round`, whether the car serves it or not."""

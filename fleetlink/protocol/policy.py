@@ -26,7 +26,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     releases: dict[str, Pick | None] = {}
     """What the operator wants a car, or `EVERY_CAR`, to serve. None exempts a car."""
     seeds: dict[int, int] = {}
-    """By trial, for stored versions that do not record their own."""
+    """Each trial's seed, for the versions of release 0.1, which do not record it."""
 
     def model_for(self, version: Version) -> ModelSpec:
         """With the version's own class anchors, since a new trial's policy may come before its version."""

@@ -11,7 +11,7 @@ from fleetlink.weights.layout import Parts, pack_parts, unpack_parts
 from fleetlink.weights.sums import clipped
 from fleetlink.wire import Message, Stored, pack, unpack
 
-_KEY = "drift"  # its name in the folders of release 0.1
+_KEY = "drift"  # the name under which existing folders store it
 
 
 class _StoredDelta(Message, frozen=True):
