@@ -120,7 +120,7 @@ def test_answers_stay_with_their_class_names(tmp_path, decoder, classes):
     job = learnt(unit, model)
     work(unit, job)
     changed = keeping_class_outputs(
-        model, toy.with_task("bars", msgspec.structs.replace(task, classes=classes))
+        model, toy.with_task("bars", msgspec.structs.replace(task, classes=classes)), {}
     )
     work(unit, wrecked(job, model=changed, round=2, step=2))  # so that the old weights must serve on
     assert Predictor(unit.path, "bars").classes == classes and accuracy(unit) > 0.9
@@ -136,9 +136,9 @@ def test_a_class_under_another_name_is_refused_and_one_that_returns_has_its_old_
         return toy.with_task("bars", TaskSpec(shape=(8, 8), classes=classes))
 
     with pytest.raises(UserError, match="would lose 'middle' and gain 'centre'"):
-        keeping_class_outputs(toy.MODEL, with_classes("left", "centre", "right"))
-    without = keeping_class_outputs(toy.MODEL, with_classes("left", "right"))
-    again = keeping_class_outputs(without, with_classes("new", "left", "right", "Middle"))
+        keeping_class_outputs(toy.MODEL, with_classes("left", "centre", "right"), {})
+    without = keeping_class_outputs(toy.MODEL, with_classes("left", "right"), {})
+    again = keeping_class_outputs(without, with_classes("new", "left", "right", "Middle"), {})
     assert again.tasks["bars"].decoder_classes == ("left", "Middle", "right", "new")
 
 
