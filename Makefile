@@ -29,8 +29,10 @@ test-long: install
 	DATA="$(DATA)" $(BIN)/pytest $(PARALLEL) -m long
 
 # What runs on a unit or the EPC, with real rounds, on Python 3.10 and the lowest versions that are declared.
+# Two files stay out: one needs every extra, and the other runs release 0.1.0, which fails on torch 2.3.
 test-lowest: install-lowest
-	DATA="$(DATA)" .venv-lowest/bin/pytest $(PARALLEL) $(addprefix tests/,fleetlink fleetlearn agent epc_server system)
+	DATA="$(DATA)" .venv-lowest/bin/pytest $(PARALLEL) $(addprefix tests/,fleetlink fleetlearn ch_daemon agent epc_server system) \
+		$(addprefix --ignore tests/system/,test_extras.py test_released_folders.py)
 
 lint: install
 	$(BIN)/ruff check

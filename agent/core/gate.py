@@ -102,25 +102,27 @@ class Gate:
 
     def _newest(self, held: Held, candidate: Model) -> Choice:
         old = held.served
-        if old and self._in_force(old) and old.trial != candidate.trial and old.step > candidate.step:
+        behind = old is not None and (old.step > candidate.step or not candidate.trained)
+        if old and behind and self._in_force(old) and old.trial != candidate.trial:
             return Choice(held, "trial_too_young")
         return Choice(Held(candidate), "unjudged")
 
     def _judge(self, held: Held, candidate: Model, errors: Callable[[Model], Errors]) -> Choice:
-        """A car that came late or lost its files has no best model yet, and starts from the fleet's."""
+        """A car whose own models are no measure of the fleet's also compares with the vouched version."""
         rivals = [model for model in (held.served, held.best) if model and self._in_force(model)]
         vouched = self.orders.vouched.get(self.task) if self.shared else None
-        has_best = self._in_force(held.best)
         if vouched is None or any(model.is_version(vouched) for model in rivals):
             return self._compare(rivals, candidate, errors)
-        came_later = all(model.pick.round > vouched.round for model in rivals)
-        if has_best and not (came_later and _is_long_ago(vouched, candidate)):
+        has_best, rounds = self._in_force(held.best), [model.pick.round for model in rivals]
+        was_away = has_best and max(rounds) < vouched.round
+        came_late = has_best and min(rounds) > vouched.round and _is_long_ago(vouched, candidate)
+        if has_best and not (was_away or came_late):
             return self._compare(rivals, candidate, errors)
         if model := self.model_of(vouched):
             return self._compare(rivals + [model] * self._in_force(model), candidate, errors)
         choice = self._compare(rivals, candidate, errors)
         if has_best:
-            return Choice(choice.held, choice.why, choice.approves, vouched.round)
+            return Choice(choice.held, choice.why, wants=vouched.round)
         served = choice.held.served if candidate.trained else held.served
         return Choice(Held(served), "fetching", wants=vouched.round)
 

@@ -12,7 +12,7 @@ from fleetlink.config.privacy import Privacy, Spent
 from fleetlink.errors import UserError
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.jobs import TrainJob
-from fleetlink.protocol.messages import MAX_KEYS, Report, Tasks
+from fleetlink.protocol.messages import MAX_TASK_BYTES, Report, Tasks
 from fleetlink.protocol.serving import Served
 from fleetlink.security.identity import Keys, Signed
 from fleetlink.weights.layout import Layout
@@ -64,7 +64,9 @@ class PrivacyAccount:
         return msgspec.structs.replace(report, scores={}, label_checks={}, served=served)
 
     def censor_tasks(self, tasks: Collection[str] | None) -> Tasks:
-        return None if self.settings or tasks is None else tuple(sorted(tasks))[:MAX_KEYS]
+        if self.settings or tasks is None or len(pack(list(tasks))) > MAX_TASK_BYTES:
+            return None
+        return tuple(sorted(tasks))
 
     def censor_error(self, problem: str) -> str:
         """An error's text may quote a sample."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from agent.core.gate import Model
@@ -27,7 +28,7 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
-from fleetlink.protocol.jobs import PublishOnly, TrainJob
+from fleetlink.protocol.jobs import PublishOnly, ServingOrders, TrainJob
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.serving import Score
 from fleetlink.weights.layout import Parts
@@ -57,11 +58,12 @@ def evaluate_newest(unit: UnitFolder, model: ModelSpec, task: str) -> Evaluation
         version.number,
         version.step,
         version.trial,
-        model,
+        msgspec.structs.replace(model, seed=replica.policy.model_for(version).seed),
         training,
         replica.layout,
         replica.encoder,
         PublishOnly(),
+        serving=ServingOrders(unlearnt=frozenset() if version.has_learnt(task) else frozenset([task])),
     )
     with ExitStack() as stack:
         inputs = JobInputs(open_samples(unit, model, "train", stack), {}, 0, os.urandom)

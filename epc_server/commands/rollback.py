@@ -24,7 +24,7 @@ def command(fleet: Fleet, number: int) -> None:
             "`epc-server release` can make them serve it."
         )
     stopped = not replica.is_learning
-    order = pack(RestartOrder(pack_parts(encoder), version.step))
+    order = pack(RestartOrder(pack_parts(encoder), version.step, learnt=version.learnt))
     give_order(fleet, {RESTART: order} | ({PAUSED: b""} if stopped else {}))
     with fleet.store() as store, store.snapshot():
         new = kept_version(store, None)[1].rollback

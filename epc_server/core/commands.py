@@ -28,6 +28,8 @@ class Restart:
     encoder: Parts
     step: int
     new_trial: bool = False
+    learnt: tuple[str, ...] | None = None
+    """As in the version that a rollback returns to."""
 
 
 Command = Enrol | SetPolicy | Restart

@@ -121,7 +121,7 @@ class Epc:
                 self._out.store(RESTART, None)
                 self.assessment.accuracy.forget()
                 self._sign_policy()
-                self._issuer.restart(event.encoder, event.step, event.new_trial)
+                self._issuer.restart(event)
                 self._abandon_round(now_s)
 
     def _forget_unshared_positions(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from epc_server.core.aggregation import optimizer_for, rule_for
+from epc_server.core.commands import Restart
 from epc_server.core.history import History, mended_encoders
 from epc_server.core.rounds import Round
 from fleetlink.config.fleet import Aggregation, FleetSettings
@@ -153,17 +154,16 @@ class Issuer:
                 step=replica.version.step + 1,
                 clip=clip,
                 evidence_caps=caps,
-                learnt=tuple(sorted(self._learnt(closed))),
+                learnt=self._learnt(closed),
             ),
             encoder,
             delta,
             memory,
         )
 
-    def _learnt(self, closed: Round) -> set[str]:
-        version, tasks = self.replica.version, self.replica.policy.model.tasks
-        known = {*(version.learnt or ()), *filter(version.has_learnt, tasks)}
-        return known | {task for task in tasks if {task, None} & closed.tasks}
+    def _learnt(self, closed: Round) -> tuple[str, ...]:
+        version, tasks = self.replica.version, sorted(self.replica.policy.model.tasks)
+        return tuple(task for task in tasks if version.has_learnt(task) or {task, None} & closed.tasks)
 
     def _limits(self, closed: Round) -> dict[str, float]:
         """A part that too few cars have trained gets a limit that they have no say in."""
@@ -189,12 +189,12 @@ class Issuer:
         """The same encoder, as the start of a lineage."""
         self._begin_lineage(self.replica.version, max(self.replica.version.number, number) + 1, reason, None)
 
-    def restart(self, encoder: Parts, step: int, new_trial: bool) -> None:
+    def restart(self, order: Restart) -> None:
         replica, number = self.replica, self.replica.version.number + 1
-        encoder = replica.encoder | {name: encoder[name] for name in replica.layout.travelling}
+        encoder = replica.encoder | {name: order.encoder[name] for name in replica.layout.travelling}
         clip = first_clip(encoder, replica.layout, replica.policy.settings.aggregation)
-        version = replace(replica.version, step=step, clip=clip)
-        if new_trial:
+        version = replace(replica.version, step=order.step, clip=clip, learnt=order.learnt)
+        if order.new_trial:
             serial, seed = replica.policy.serial, replica.policy.model.seed
             version = replace(version, trial=version.trial + 1, policy=serial, seed=seed, learnt=())
             self._begin_lineage(version, number, "new trial", encoder)

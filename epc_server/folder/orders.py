@@ -25,6 +25,7 @@ class RestartOrder(Message, frozen=True):
     encoder: bytes
     step: int
     new_trial: bool = False
+    learnt: tuple[str, ...] | None = None
 
 
 class TrialOrder(Message, frozen=True):
@@ -86,7 +87,7 @@ class Orders:
         yield SetPolicy(self.policy())
         if RESTART in self._store:
             order = unpack(self._store[RESTART], RestartOrder)
-            yield Restart(unpack_parts(order.encoder), order.step, order.new_trial)
+            yield Restart(unpack_parts(order.encoder), order.step, order.new_trial, order.learnt)
 
     def _read_files(self) -> None:
         model = self._fleet.model()

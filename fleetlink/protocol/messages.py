@@ -15,6 +15,7 @@ MAX_MEMBERS = 16  # their names fit in one HELLO
 MAX_MISSING = 240  # their indices fit in one frame
 MAX_PENDING = 64  # contributions that a car keeps for the EPC
 MAX_KEYS = 64  # tasks, parts or counters in one message
+MAX_TASK_BYTES = 128  # of names in a receipt, which must fit one frame
 MAX_DOUBTS = 256  # cars that a version doubts; about 25 bytes each
 LINKS = ("cellular_up", "cellular_down", "v2v")
 NEWEST = 2**53
@@ -49,7 +50,7 @@ class LabelCheck(Message, frozen=True):
 
 
 Tasks = Annotated[tuple[Text, ...], Meta(max_length=MAX_KEYS)] | None
-"""The tasks that an update was trained on. A private car does not say."""
+"""The tasks that an update was trained on. None from a private car, or one with too many to list."""
 
 # Signed documents
 

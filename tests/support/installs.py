@@ -16,7 +16,7 @@ PROJECT = read_toml(SOURCE / "pyproject.toml")["project"]
 def install(folder, extra=""):
     """Returns its Python."""
     venv.create(folder, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(folder)}))
     (packages / "source.pth").write_text(str(SOURCE))
     for name in {name for name, _ in _closure(PROJECT["name"], extra, set())}:
         found = distribution(name)

@@ -62,7 +62,7 @@ def test_a_pretrained_resnet_18_goes_round_a_fleet(frozen, tmp_path, monkeypatch
     files = list(unit.models.glob("frozen-*"))
     assert len(files) == bool(frozen)
     if frozen:
-        stem = pretrained["stem.0.weight"].numpy().tobytes()[:64]
+        stem = pretrained["stem.0.0.weight"].numpy().tobytes()[:64]
         assert stem in files[0].read_bytes()
         for folder in (unit.path, fleet.fleet.path):
             assert not any(stem in file.read_bytes() for file in folder.glob("state.db*"))

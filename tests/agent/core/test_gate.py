@@ -1,5 +1,7 @@
 """Which model a car serves. A model's weights are here simply its number of wrong answers in 100."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -118,6 +120,19 @@ def test_a_car_that_missed_a_rollback_and_a_new_trial_keeps_a_trained_model_whil
     assert (served(waiting), waiting.wants) == ((8, "fetching"), 9)
     fetched = after(gate(True, [rolled_back], **orders), model(10, 90, 1, 0), held=waiting.held)
     assert served(fetched) == (9, "earlier_trial")
+
+
+def test_a_judge_that_was_away_compares_with_what_the_fleet_has_reached_meanwhile():
+    held, good = after(gate(), model(5, 40)).held, model(50, 5)
+    vouched = {"signs": good.pick}
+    assert gate(vouched=vouched).choose(held, model(60, 35)).approves is None
+    choice = gate(True, [good], vouched=vouched).choose(held, model(60, 35))
+    assert (served(choice), choice.approves) == ((50, "refused"), False)
+
+
+def test_where_nobody_judges_a_task_that_the_new_trial_has_not_learnt_keeps_its_model():
+    unlearnt = replace(model(20, 90, 1, 10), trained=False)
+    assert served(gate(judges=False).choose(Held(model(3, 7)), unlearnt)) == (3, "trial_too_young")
 
 
 def test_a_new_trial_must_match_the_best_model_and_not_one_that_was_released():

@@ -72,6 +72,15 @@ def test_a_task_that_no_car_has_trained_does_not_pass_for_trained(road):
         assert (served["weather"].why, served["weather"].trained) == ("untrained", False)
 
 
+def test_a_rollback_forgets_the_tasks_that_were_learnt_since(road):
+    road.tell("epc", Restart(road["epc"].replica.encoder, step=5, learnt=("weather",)))
+    road.run(10)
+    assert {task: each.trained for task, each in road["idle"].serving.served.items()} == {
+        "digits": False,
+        "weather": True,
+    }
+
+
 @pytest.mark.parametrize("recorded", [True, False], ids=["with its seed", "as release 0.1 signed it"])
 def test_a_new_trials_policy_does_not_give_its_anchors_to_the_old_version(road, recorded):
     before = road.accuracies()

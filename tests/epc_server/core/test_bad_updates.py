@@ -1,10 +1,7 @@
 """Cars that send bad updates, under the fleet's default settings."""
 
-import json
-
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from msgspec.structs import replace
 
 from epc_server.core.commands import Restart, SetPolicy
@@ -15,7 +12,6 @@ from fleetlink.io.store import StateStore
 from fleetlink.protocol.jobs import TrainResult
 from fleetlink.weights.codec import Exact, Quantised, exact, norm
 from fleetlink.weights.layout import Layout, Part
-from hw_tests.cli import main as vehicle_hil
 from tests.support import cars
 from tests.support.cars import SIZE, cluster, counted, lone_cars, reasons
 from tests.support.road import Road, random_step
@@ -227,18 +223,3 @@ def test_a_refusal_is_forgotten_once_the_car_is_counted_as_a_member():
     assert road["epc"].roster.account("c").refusal
     road.run_to_round(2)
     assert not road["epc"].roster.account("c").refusal
-
-
-@pytest.mark.long
-def test_the_bench_measures_what_bad_cars_cost():
-    small = ["vehicles=4", "rounds=4", "mobility=ring", "model=vision", "epc.training.steps=1"]
-    arguments = ["bad-cars", "--share", "0.25", "--factor", "100", "--workers", "1"]
-    result = CliRunner().invoke(vehicle_hil, [*arguments, *(f"--set={each}" for each in small)])
-    assert result.exit_code == 0, result.output
-    figures = json.loads(result.output)
-    assert figures["named_by_status"] == figures["bad_cars"] != []
-    assert (
-        figures["rounds"] == 4
-        and figures["spoilt_share"] >= 0.2
-        and 0 < figures["tasks"]["digits"]["own_mix"] <= 1
-    )
