@@ -14,7 +14,7 @@ class TrainerSettings(Section, frozen=True):
     """The trainer ends, and gives its memory back, after this long without work."""
     hang_s: Positive = 300.0
     """A trainer that overruns `training.budget_s` by this much is ended. Pauses do not count."""
-    models_mb_per_hour: Positive = 24.0
+    models_mb_per_hour: Positive = 15.0
     """What rewriting the served models may cost the disk. Beyond it some rounds are passed over."""
     gpu: bool = True
     """Train with CUDA where there is a GPU."""

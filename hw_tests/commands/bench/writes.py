@@ -8,7 +8,7 @@ from hw_tests.benchmarks.options import data_option, scratch, show
 
 @click.command()
 @data_option
-@click.option("--cars", type=click.IntRange(2, 8), default=3, show_default=True, help="In the one cluster.")
+@click.option("--cars", type=click.IntRange(2, 6), default=6, show_default=True, help="In the one cluster.")
 @click.option("--rounds", type=click.IntRange(1), default=40, show_default=True)
 @json_option
 def command(data: Path | None, cars: int, rounds: int, as_json: bool) -> None:
