@@ -194,7 +194,9 @@ def test_a_store_of_the_first_release_opens_whole(unit, store, tmp_path):
     needs.need(archive.returncode == 0, "the git history")
     (old := tmp_path / "old").mkdir()
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
-    subprocess.run([sys.executable, "-c", OLD_PROGRAM, unit.samples], cwd=old, check=True)
+    subprocess.run(
+        [sys.executable, "-c", OLD_PROGRAM, unit.samples], env={"PYTHONPATH": old}, cwd=old, check=True
+    )
     turned = replace(SIGNS, classes=("bus", *SIGNS.classes[::-1]))
     assert store.add("signs", turned, [signs(200)._replace(y=3 - signs(200).y)]).known == 200
     assert store.counts()["signs"] == {"train": 184, "holdout": 16, "test": 9}
