@@ -24,7 +24,7 @@ class ProgressLine:
     def __call__(self, entry: Entry) -> None:
         if entry["event"] == "test":
             score = f"{entry['own_mix']:.1%}" if "own_mix" in entry else f"error {entry['error']:.3g}"
-            self._scores[entry["task"]] = f"{entry['task']} {score}"
+            self._scores[entry["task"]] = f"{entry['task']} {score} in round {entry['round']}"
 
     def show(self, round: int, virtual_s: float | None = None) -> None:
         now_s = time.monotonic()
