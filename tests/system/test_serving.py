@@ -141,6 +141,8 @@ def test_inserting_and_respelling_classes_keeps_the_answers(trial):
     trial.local.wait_until(
         lambda: all(trial.model(car).classes[0] == "blank" for car in CARS), "the new list"
     )
+    unit = trial.local.units["a"]
+    trial.local.wait_until(lambda: "blank" in unit.model().tasks["digits"].classes, "the unit's model file")
     assert min(map(trial.accuracy, CARS)) > 0.85
     assert json.loads(trial.on("a", "evaluate", "--json"))["accuracy"] == pytest.approx(trial.accuracy("a"))
 

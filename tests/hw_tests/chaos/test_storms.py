@@ -114,7 +114,7 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     owner, name, plant, finding = PLANTED[bug]
     monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
     with pytest.raises(Violation, match=finding):
-        for seed in range(300):
+        for seed in range(1000):  # the rarest shows in one seed of sixty
             Storm(seed).run()
 
 
