@@ -26,6 +26,7 @@ EPC_SETTINGS = {"rounds.min_interval_s": 5, "rounds.deadline_s": 20}
 HEAD_DROPS_AT = 0.4  # of the learning time
 POWER_OFF_S = 12.0
 PATIENCE_S = 300.0  # beyond the learning time, for a slow machine
+SERVE_EVERY_ROUND: dict[str, object] = {"trainer.models_mb_per_hour": 10_000}  # there is no SD card to spare
 
 
 class Show:
@@ -64,7 +65,8 @@ class Show:
                 local.start_epc(EPC_SETTINGS)
                 for car in CARS:
                     source = f"replay:{local.folder / car.name}.nmea"
-                    local.start_car(car.name, {"position.source": source, "uplink.enabled": car.modem})
+                    own = {"position.source": source, "uplink.enabled": car.modem}
+                    local.start_car(car.name, SERVE_EVERY_ROUND | own)
                 self._watch(scorer)
                 self._say("pausing the fleet, to let the last version reach every car")
                 give_order(local.fleet, {PAUSED: b""})
