@@ -63,7 +63,7 @@ def noise(spec: TaskSpec) -> Batch:
 
 
 def peak_mib(pid: int) -> float:
-    status = dict(replica.split(":", 1) for replica in Path(f"/proc/{pid}/status").read_text().splitlines())
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) / 1024
 
 

@@ -20,12 +20,12 @@ def command(fleet: Fleet, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(status))
         return
-    for replica in (*_fleet_replicas(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
+    for line in (*_fleet_lines(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
         # The reasons are a car's own words, and must not steer the terminal.
-        click.echo("".join(filter(str.isprintable, replica)).rstrip())
+        click.echo("".join(filter(str.isprintable, line)).rstrip())
 
 
-def _fleet_replicas(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
+def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
     yield f"round {status['round']}, encoder {status['encoder_sha256'][:12]}, model {status['model']}"
     for task in tasks:
         words = []

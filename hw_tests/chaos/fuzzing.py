@@ -1,4 +1,4 @@
-"""FuzzTargets for a fuzzer: a running head and EPC, and an enrolled member that signs and seals any bytes.
+"""Targets for a fuzzer: a running head and EPC, and an enrolled member that signs and seals any bytes.
 
 Without valid signatures a fuzzer would test only the first check.
 """
