@@ -10,6 +10,7 @@ from agent.samples.store.inbox import empty_inbox
 from agent.samples.store.sample_store import SampleStore
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
+from fleetlink.io.files import replacing
 from fleetlink.io.unit_folder import UnitFolder
 
 
@@ -55,18 +56,13 @@ def _write(out: Path, store: SampleStore, task: str, spec: TaskSpec, test: bool,
 
     splits: tuple[Split, ...] = ("test",) if test else ("train", "holdout")
     kind = "test samples" if test else "training and held-out samples"
-    partial = out.with_name(f".{out.name}.partial")  # a full disk must not cost an earlier file
     with store.snapshot(task, spec, *splits) as samples:
         if not len(samples):
             raise UserError(f"{task} has no {kind} to write.")
-        try:
-            with partial.open("wb") as file:
-                if out.suffix.lower() == ".npz":
-                    write_npz(file, samples, spec)
-                else:
-                    notes = [*notes, f"This page shows the {kind}."]
-                    file.write(samples_page(task, spec, samples, store.columns(task, spec), notes).encode())
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(out, 0o666) as file:  # a full disk must not cost an earlier file
+            if out.suffix.lower() == ".npz":
+                write_npz(file, samples, spec)
+            else:
+                notes = [*notes, f"This page shows the {kind}."]
+                file.write(samples_page(task, spec, samples, store.columns(task, spec), notes).encode())
         click.echo(printable(f"Wrote {out}, from the {len(samples):,} {kind}."))
