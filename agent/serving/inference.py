@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fleetlearn.tasks import kind_class
 from fleetlink.errors import UserError
-from fleetlink.io.sealed import is_sealed
+from fleetlink.io.sealed import is_sealed, predates_seals
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 
@@ -41,8 +41,7 @@ class ServedModel:
         try:
             self._session = onnxruntime.InferenceSession(content, options, providers=usable)
             described = self._session.get_modelmeta().custom_metadata_map
-            # Release 0.1 wrote neither a checksum nor these keys.
-            if not is_sealed(content) and {"trained", "sha256"} & described.keys():
+            if not (is_sealed(content) or predates_seals(described)):
                 raise ValueError("it does not match its checksum")
             self.round = int(described["round"])
             self.trained: bool = json.loads(described.get("trained", json.dumps(self.round > 0)))

@@ -13,7 +13,7 @@ from fleetlearn.models.network import Network, TaskState
 from fleetlearn.onnx import served_file
 from fleetlearn.onnx.export import export_task
 from fleetlink.io.files import write_atomically
-from fleetlink.io.sealed import is_sealed
+from fleetlink.io.sealed import is_sealed, predates_seals
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.serving import Pick
 
@@ -26,8 +26,7 @@ def read_graph(path: Path) -> ModelProto | None:
         content = path.read_bytes()
         graph: ModelProto = ModelProto.FromString(content)
         described = served_file.metadata(graph)
-        # Release 0.1 wrote neither a checksum nor these keys.
-        if is_sealed(content) or ("graph" in described and not {"trained", "sha256"} & described.keys()):
+        if is_sealed(content) or ("graph" in described and predates_seals(described)):
             return graph
     except FileNotFoundError:
         return None

@@ -1,6 +1,7 @@
 """A served ONNX file ends with a checksum, which any reader can test without parsing it."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 # One more of the model's `metadata_props` (field 14), as protobuf writes it: the key, then 64 hex digits.
@@ -14,6 +15,11 @@ def seal(content: bytes | memoryview) -> bytes:
 
 def is_sealed(content: bytes) -> bool:
     return content[-_SEAL_BYTES:] == _seal_of(memoryview(content)[:-_SEAL_BYTES])
+
+
+def predates_seals(metadata: Mapping[str, str]) -> bool:
+    """Release 0.1 wrote neither a checksum nor these keys."""
+    return not {"trained", "sha256"} & metadata.keys()
 
 
 def is_sound(path: Path) -> bool:
