@@ -15,6 +15,7 @@ from fleetlink.protocol.effects import Effects, Train
 from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.jobs import PublishOnly, TrainJob, TrainResult
 from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Norms, Tasks, Version
+from fleetlink.protocol.release import changes_between
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.residual import Residual
 from fleetlink.protocol.serving import Score
@@ -42,11 +43,7 @@ class Progress(Message, frozen=True):
 def code_update(
     trained: Parts, base: Parts, residual: Coded, layout: Layout, codec: Codec
 ) -> tuple[Coded, Coded, Norms]:
-    changes = {
-        name: values if layout.parts[name].kind == "statistics" else values - base[name]
-        for name, values in trained.items()
-    }
-    coded, residual = encode_parts(changes, residual, layout, codec)
+    coded, residual = encode_parts(changes_between(base, trained, layout), residual, layout, codec)
     return coded, residual, norms_of(decode_parts(coded, layout))
 
 
@@ -58,7 +55,7 @@ class _Base:
     version: Version
     encoder: Parts
     began_s: float
-    tasks: Tasks
+    tasks: frozenset[str] | None
 
 
 @dataclass(frozen=True)
@@ -127,8 +124,7 @@ class Learner:
         replica = self._replica
         if self.busy or conditions.holds or replica.damaged or replica.policy.serial < replica.version.policy:
             return
-        tasks = self._privacy.censor_tasks(conditions.tasks)
-        base = _Base(replica.signed_version, replica.version, replica.encoder, now_s, tasks)
+        base = _Base(replica.signed_version, replica.version, replica.encoder, now_s, conditions.tasks)
         may_train = self._may_train(conditions) and now_s >= self._training.until_s
         may_publish = now_s >= self._publishing.until_s
         if brought := self._offline.brought_back(conditions.has_data and not self.has_trained):
@@ -231,7 +227,7 @@ class Learner:
             Contribution(base.signed, parts),
             norms,
             {part: evidence[part] for part in parts if part in evidence},
-            base.tasks,
+            self._privacy.censor_tasks(base.tasks),
         )
         self._book(trained_round=number, updates_trained=self.progress.updates_trained + 1)
         then()

@@ -14,6 +14,7 @@ from fleetlearn.privacy.eligibility import trains_only_the_encoder
 from fleetlearn.samples import Joined
 from fleetlearn.training.train import OTHER_ENCODER, LocalState, train_round
 from fleetlink.protocol.jobs import TrainJob, TrainResult
+from fleetlink.protocol.release import changes_between, with_changes
 from fleetlink.weights.layout import Parts
 
 
@@ -78,9 +79,5 @@ def _train(job: TrainJob, local: LocalState, inputs: JobInputs) -> tuple[TrainRe
 
 def _moved(job: TrainJob, start: Parts, trained: Parts) -> Parts:
     """The fleet's encoder, moved as the car's own has."""
-    return {
-        name: values
-        if job.layout.parts[name].kind == "statistics"
-        else job.encoder[name] + (values - start[name])
-        for name, values in trained.items()
-    }
+    moved = with_changes(job.encoder, changes_between(start, trained, job.layout), job.layout)
+    return {name: moved[name] for name in trained}

@@ -20,6 +20,14 @@ def with_changes(encoder: Parts, changes: Parts, layout: Layout) -> Parts:
     return encoder | changed
 
 
+def changes_between(before: Parts, after: Parts, layout: Layout) -> Parts:
+    """The reverse of `with_changes`, for the parts in `after`."""
+    return {
+        name: values if layout.parts[name].kind == "statistics" else values - before[name]
+        for name, values in after.items()
+    }
+
+
 class HashMismatch(Refused):
     def __init__(self) -> None:
         super().__init__("a version does not match its signed hash")
