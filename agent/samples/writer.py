@@ -27,6 +27,7 @@ class SampleWriter:
         model = unit.model()
         self._task, self._interval_s = find_task(model, task), interval_s
         self._spec = model.tasks[self._task]
+        self._form = Form.of(self._spec)
         folder = unit.samples if unit.samples.exists() else unit.path
         if not os.access(folder, os.W_OK | os.X_OK):
             raise UserError(f"this user may not write in {unit.samples}. Add it to that folder's group.")
@@ -47,11 +48,11 @@ class SampleWriter:
         After True, only a power cut can lose them. After False they are not kept, and `problem` says why.
         Raises ValueError if they do not fit the task.
         """
-        spec, inputs, targets = self._fit(np.asarray(x), np.asarray(y))
+        form, inputs, targets = self._fit(np.asarray(x), np.asarray(y))
         if group is None:
             group = f"{self._run} {(time.monotonic() - self._start_s) // GROUP_S}"
         batch = Batch(inputs, targets, np.full(len(inputs), group_of(group)))
-        kept = not self._closed and self._own_courier().put(Form.of(spec), batch)
+        kept = not self._closed and self._own_courier().put(form, batch)
         self.dropped += 0 if kept else len(inputs)
         return kept
 
@@ -70,20 +71,21 @@ class SampleWriter:
             self._courier = Courier(self._unit.samples, self._task, self._interval_s)
         return self._courier
 
-    def _fit(self, x: Array, y: Array) -> tuple[TaskSpec, Array, Array]:
+    def _fit(self, x: Array, y: Array) -> tuple[Form, Array, Array]:
         try:
-            return self._spec, *_fitted(x, y, self._spec)
+            return self._form, *_fitted(x, y, self._spec)
         except Unfit:  # the task may have gained this class or shape since
             spec = self._unit.model().tasks.get(self._task, self._spec)
         inputs, targets = _fitted(x, y, spec)
-        then = Form.of(self._spec).labels_in(Form.of(spec))
+        form = Form.of(spec)
+        then = self._form.labels_in(form)
         moved = then != list(range(len(then)))
         if moved and any(class_named(str(label), spec.classes) is None for label in y.flat):
             raise Unfit(
                 "the task's classes have moved since this writer was made, so a number could mean "
                 "two of them. Give the class's name, or make a new writer"
             )
-        return spec, inputs, targets
+        return form, inputs, targets
 
     def __enter__(self) -> "SampleWriter":
         return self
