@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,7 +28,7 @@ from fleetlink.config.training import Training
 from fleetlink.errors import Unfit
 from fleetlink.protocol.jobs import TrainJob
 from tests.agent.samples.tasks import GRIP, MODEL, ROAD, SIGNS, change_task, signs
-from tests.support import needs
+from tests.support.released import unpack_release, within
 
 ALL = ("train", "holdout", "test")
 NAMES = ["dry", "wet road", "ice", "None", "7"]
@@ -188,14 +187,9 @@ store.add("grip", GRIP, [Batch(np.ones((1, 2, 3), "f4"), np.array([[4, 5]], "f4"
 
 
 def test_a_store_of_the_first_release_opens_whole(unit, store, tmp_path):
-    archive = subprocess.run(
-        ["git", "archive", "fd7070d"], cwd=Path(__file__).parents[3], capture_output=True
-    )
-    needs.need(archive.returncode == 0, "the git history")
     (old := tmp_path / "old").mkdir()
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
     subprocess.run(
-        [sys.executable, "-c", OLD_PROGRAM, unit.samples], env={"PYTHONPATH": old}, cwd=old, check=True
+        [sys.executable, "-c", OLD_PROGRAM, unit.samples], **within(unpack_release(old)), check=True
     )
     turned = replace(SIGNS, classes=("bus", *SIGNS.classes[::-1]))
     assert store.add("signs", turned, [signs(200)._replace(y=3 - signs(200).y)]).known == 200
