@@ -5,9 +5,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import fleetlink
+from fleetlearn.pyramid_defaults import with_pyramid_defaults
 from fleetlearn.tasks import kind_of
-from fleetlink.config.model_spec import ModelSpec, PartSpec, TaskSpec
-from fleetlink.config.settings import build_settings
+from fleetlink.config.model_spec import PYRAMID, ModelSpec, PartSpec, TaskSpec
+from fleetlink.config.settings import build_settings, tidy
 from fleetlink.config.sources import SOURCES
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
@@ -21,17 +22,21 @@ def load_model(name_or_path: str, seed: int) -> ModelSpec:
     if not path.is_file():
         raise UserError(f"no model {name_or_path}. Name a TOML file or one of: {', '.join(BUILT_IN)}.")
     defaults = {"name": path.stem, "seed": seed}
-    model = build_settings(ModelSpec, {"defaults": defaults, str(path): read_toml(path)})
-    encoder = {name: _locate_weights(part, path) for name, part in model.encoder.items()}
-    encoder = encoder or {"camera": PartSpec()}
+    model = build_settings(ModelSpec, {"defaults": defaults, str(path): (written := read_toml(path))})
     tasks = {name: _checked(task, f"{path}: tasks.{name}") for name, task in model.tasks.items()}
+    encoder = {name: _locate_weights(part, path) for name, part in model.encoder.items()}
+    needs_maps = any(kind_of(task).stride for task in tasks.values())
+    encoder = encoder or {"camera": PartSpec(PYRAMID) if needs_maps else PartSpec()}
     for name, task in tasks.items():
         if task.part not in encoder:
             raise UserError(
                 f"{path}: tasks.{name}.part = {task.part!r} is not in the encoder. "
                 f"Add [encoder.{task.part}], or choose one of: {', '.join(encoder)}."
             )
-    return replace(model, encoder=encoder, tasks=tasks)
+    try:
+        return with_pyramid_defaults(replace(model, encoder=encoder, tasks=tasks), tidy(ModelSpec, written))
+    except ValueError as error:
+        raise UserError(f"{path}: {error}.") from None
 
 
 def _checked(task: TaskSpec, where: str) -> TaskSpec:

@@ -31,11 +31,8 @@ def command(
     from contextlib import closing
     from dataclasses import replace
 
-    import msgspec
-
     from agent.samples.batch import find_task
     from agent.samples.store.sample_store import SampleStore
-    from fleetlearn.tasks import kind_of
 
     model = unit.model()
     with closing(SampleStore(unit.samples)) as store:
@@ -62,15 +59,14 @@ def command(
                 twin = evaluate_alone(unit, model, name, length, lambda: bar.update(1))
             found["alone"] = replace(twin, model=replace(twin.model, pick=Pick(length, b"")))
         lines = {
-            which: {"round": each.model.pick.round, **msgspec.to_builtins(each.score)}
+            which: {"round": each.model.pick.round, "samples": each.score.samples, **each.score.figures}
             | ({} if which == "alone" else {"trial": each.model.trial, "trained": each.model.trained})
             for which, each in found.items()
         }
         if as_json:
             click.echo(json.dumps({"task": name, **lines.pop("served"), **lines}))
             continue
-        metric = kind_of(model.tasks[name]).metric
         click.echo(f"{name}, {found['served'].score.samples:,} test samples")
         for which, each in found.items():
             label = f"round {each.model.pick.round}" + ("" if each.model.trained else " (untrained)")
-            click.echo(f"  {which + ',':<7} {label}: {metric.describe(each.score)}")
+            click.echo(f"  {which + ',':<7} {label}: {each.score}")

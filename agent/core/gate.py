@@ -130,33 +130,40 @@ class Gate:
         if not rivals:  # with nothing to compare, it can only give the fleet its first verdict
             first = candidate.trained and self.task not in self.orders.vouched
             return Choice(Held(candidate, candidate), "accepted", first or None)
-        best = min(rivals, key=lambda model: _mean(errors(model)))
+        best = min(rivals, key=lambda model: self._error(errors(model)))
         fallback = best if self._clearly_worse(errors(rivals[0]), errors(best)) else rivals[0]
         new, old = errors(candidate), errors(best)
         if fallback.trial != candidate.trial and (
-            not candidate.trained or _mean(new) - _mean(old) > _AS_GOOD * self._margin(old)
+            not candidate.trained or self._excess(new, old) > _AS_GOOD * self._margin(old)
         ):
             return Choice(Held(fallback, best), "earlier_trial", False)
         if self._clearly_worse(new, old):
             return Choice(Held(fallback, best), "refused", False)
-        best = candidate if _mean(new) <= _mean(old) else best
+        best = candidate if self._error(new) <= self._error(old) else best
         return Choice(Held(candidate, best), "accepted", True)
 
     def _margin(self, old: Errors) -> float:
-        return self.metric.margin(_mean(old))
+        return self.metric.margin(self._error(old))
 
     def _clearly_worse(self, new: Errors, old: Errors) -> bool:
         """A paired test on the same samples: worse by two standard errors, and by the margin."""
-        if math.isinf(_mean(old)) or math.isinf(_mean(new)):
-            return _mean(new) > _mean(old)
-        blocks = np.array([block.mean() for block in np.array_split(new - old, _BLOCKS)])
-        standard_error = blocks.std(ddof=1) / math.sqrt(_BLOCKS)
-        return bool(_mean(new) - _mean(old) > max(self._margin(old), 2 * standard_error))
+        if math.isinf(self._error(old)) or math.isinf(self._error(new)):
+            return self._error(new) > self._error(old)
+        if self._excess(new, old) <= self._margin(old):
+            return False
+        # The jackknife, since a metric such as mIoU is no mean over samples.
+        blocks = np.array_split(np.arange(len(new)), _BLOCKS)
+        without = [self._excess(np.delete(new, block, 0), np.delete(old, block, 0)) for block in blocks]
+        standard_error = math.sqrt((_BLOCKS - 1) * np.var(without))
+        return self._excess(new, old) > 2 * standard_error
+
+    def _excess(self, new: Errors, old: Errors) -> float:
+        return self._error(new) - self._error(old)
+
+    def _error(self, errors: Errors) -> float:
+        error = self.metric.error(errors) if np.isfinite(errors).all() else math.inf
+        return error if math.isfinite(error) else math.inf
 
 
 def _is_long_ago(vouched: Pick, candidate: Model) -> bool:
     return candidate.pick.round - vouched.round >= RECENT_VERSIONS
-
-
-def _mean(errors: Errors) -> float:
-    return float(errors.mean()) if np.isfinite(errors).all() else math.inf

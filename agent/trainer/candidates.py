@@ -48,7 +48,9 @@ class Candidates:
             # A private car trains on its held-out samples too, and may not tell what it chose by them.
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
             errors = scoring.errors if scoring and scoring.can_judge and not follows else None
-            gate = Gate(task, job.serving, cache(self._earlier), errors, kind.metric, shared and not solo)
+            gate = Gate(
+                task, job.serving, cache(self._earlier), errors, kind.chosen_metric, shared and not solo
+            )
             choice = gate.choose(held, candidate, may_defer)
             if scoring and (newest.trained or shared):
                 result.scores[task] = scoring.score(newest)

@@ -149,5 +149,5 @@ def _score(served: ServedModel, kind: TaskKind, test: Samples) -> Score:
     if targets is None or (served.kind, served.shape) != (type(kind), kind.spec.shape):
         raise UserError("the task has changed, and its new model is not served yet. Start the agent.")
     batches = np.array_split(np.arange(len(test)), -(-len(test) // _BATCH))
-    outputs = np.concatenate([served.outputs(test.take(indices)) for indices in batches])
-    return kind.metric.score(kind.errors(outputs, targets))
+    errors = [kind.measure(served.outputs(test.take(indices)), targets[indices]) for indices in batches]
+    return kind.chosen_metric.score(np.concatenate(errors))

@@ -41,7 +41,7 @@ class Scoring:
         return self.known[key]
 
     def score(self, model: Model) -> Score:
-        return self._kind.metric.score(self.errors(model))
+        return self._kind.chosen_metric.score(self.errors(model))
 
     def _measure(self, model: Model) -> Errors:
         self._network.load_weights(self._task, model.weights)

@@ -59,10 +59,11 @@ broker = "{address}"
 
 
 def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded: bool = True) -> Layout:
-    from epc_server.admin.models import found_model
+    from epc_server.admin.models import described, found_model
 
     build_settings(EpcSettings, {"the model's policy": model.policy})
     with new_folder(path) as scratch:
+        model = described(model)
         fleet = Fleet(scratch)
         fleet.models.mkdir()
         layout, encoder = found_model(model, fleet.models)

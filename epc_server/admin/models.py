@@ -12,6 +12,12 @@ from fleetlink.weights.frozen import split_frozen
 from fleetlink.weights.layout import Layout, Parts
 
 
+def described(spec: ModelSpec) -> ModelSpec:
+    from fleetlearn.models.network import with_feature_maps
+
+    return with_feature_maps(spec)
+
+
 def build_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
     """Returns the first encoder with its frozen parts, and writes each task's TASK.onnx at round 0."""
     from fleetlearn.models.network import TaskState, initial_encoder, network_for
@@ -23,6 +29,7 @@ def build_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
     network = network_for(spec)
     files = {}
     for task in spec.tasks:
+        network.load_encoder(parts)
         try_training(network, task)
         network.load_encoder(parts)
         network.load_task(task, TaskState())

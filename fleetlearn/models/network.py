@@ -12,13 +12,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fleetlearn.backbones.frozen import FrozenBackbone
+from fleetlearn.backbones.sources import frozen_graph
 from fleetlearn.models.encoders import ENCODERS
 from fleetlearn.models.modules import as_user_error, float_state, read, seeded, users_class, write
 from fleetlearn.models.pretrained import load_pretrained
+from fleetlearn.models.pyramid import Pyramid
 from fleetlearn.models.task_model import TaskModel
 from fleetlearn.samples import Array
+from fleetlearn.tasks import kind_class
 from fleetlink.config.classes import extends
-from fleetlink.config.model_spec import ModelSpec, PartSpec
+from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.weights.layout import Layout, Part, Parts, Tensors
 
@@ -73,10 +77,30 @@ class Network:
             for module in self.tasks.values():
                 module.to(self.device)
         self._state = {part: state for part, (_, state) in self._group().items()}
+        places = {
+            id(tensor): (part, key) for part, state in self._state.items() for key, tensor in state.items()
+        }
+        self.shared_tensors = {
+            name: {key: places[id(each)] for key, each in float_state(task).items() if id(each) in places}
+            for name, task in self.tasks.items()
+        }
+        """By task and by its name for a tensor: the layout's part that has it, and its name there."""
+        self.backbones = {
+            f"{name}.backbone": part.backbone
+            for name, part in self.parts.items()
+            if isinstance(part, Pyramid) and isinstance(part.backbone, FrozenBackbone)
+        }
+        """By the names that their graphs have among the frozen weights."""
 
     def load_encoder(self, encoder: Parts) -> None:
         for part, values in encoder.items():
-            write(self._state[part], self.layout.tensors({part: values}))
+            if part in self.backbones:
+                self.backbones[part].load(values.tobytes())
+            else:
+                write(self._state[part], self.layout.tensors({part: values}))
+
+    def weights_of(self, part: str) -> list[Tensor]:
+        return list(self._state[part].values())
 
     def encoder(self, names: list[str] | None = None) -> Parts:
         """The present values of the layout's parts."""
@@ -86,8 +110,8 @@ class Network:
 
     def trained_by(self, tasks: list[str]) -> list[str]:
         """The layout's parts that training these tasks changes."""
-        used = {self.model.tasks[task].part for task in tasks}
-        return [name for name in self.layout.travelling if name.partition(".")[0] in used]
+        used = {part for task in tasks for part, _ in self.shared_tensors[task].values()}
+        return [name for name in self.layout.travelling if name in used]
 
     def load_task(self, name: str, state: TaskState) -> None:
         """Weights that no longer fit the task, because its decoder changed, start afresh."""
@@ -142,13 +166,25 @@ class Network:
         return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)
 
     def _group(self) -> dict[str, tuple[Kind, dict[str, Tensor]]]:
-        """`camera` becomes the layout's parts `camera`, `camera.statistics` and `camera.frozen`."""
+        """`camera` becomes the layout's parts `camera`, `camera.statistics` and `camera.frozen`.
+
+        What only one task trains is a part of its own, so that a car without that task leaves it alone.
+        """
         groups: dict[str, tuple[Kind, dict[str, Tensor]]] = {}
+
+        def add(group: str, name: str, kind: Kind, tensor: Tensor) -> None:
+            groups.setdefault(group if kind == "weights" else f"{group}.{kind}", (kind, {}))[1][name] = tensor
+
         for name, module in self.parts.items():
+            spec = self.model.encoder[name]
+            layers = module.layers_by_part() if isinstance(module, Pyramid) else {}
+            own = {id(each): f"{name}.{part}" for part in layers for each in layers[part].parameters()}
             for key, tensor in float_state(module).items():
-                kind = _kind(self.model.encoder[name], key, tensor)
-                part = name if kind == "weights" else f"{name}.{kind}"
-                groups.setdefault(part, (kind, {}))[1][f"{name}.{key}"] = tensor
+                add(own.get(id(tensor), name), f"{name}.{key}", _kind(spec.frozen, key, tensor), tensor)
+        for name, task in self.tasks.items():
+            group = f"{task.spec.part}.decoder.{name}"
+            for key, tensor in float_state(task.decoder).items() if task.shares_decoder else ():
+                add(group, f"{group}.{key}", _kind((), key, tensor), tensor)
         return groups
 
 
@@ -174,16 +210,34 @@ def initial_encoder(model: ModelSpec) -> tuple[Layout, Parts]:
         raise UserError(f"model {model.name}: the encoder has no weights left to learn. Freeze fewer layers.")
     if not all(np.isfinite(values).all() for values in encoder.values()):
         raise UserError(f"model {model.name}: the encoder's first weights hold NaN or infinity.")
+    for name in network.backbones:
+        graph, _ = frozen_graph(model.encoder[name.removesuffix(".backbone")])
+        encoder[name] = np.frombuffer(graph, np.uint8)
     return network.layout, encoder
+
+
+def with_feature_maps(model: ModelSpec) -> ModelSpec:
+    """With them in its description, a unit builds the model without the backbone's source."""
+    built = Network(model).parts
+    pyramids = {name: part for name, part in built.items() if isinstance(part, Pyramid)}
+    described = {
+        name: msgspec.structs.replace(model.encoder[name], maps=pyramids[name].maps) for name in pyramids
+    }
+    return msgspec.structs.replace(model, encoder=model.encoder | described)
 
 
 def _build_part(model: ModelSpec, name: str) -> nn.Module:
     part = model.encoder[name]
     with as_user_error(f"model {model.name}, encoder.{name}"), seeded(model.seed, "part", name):
-        if part.module in ENCODERS:
+        if part.module == PYRAMID:
+            maps = part.maps or frozen_graph(part)[1]
+            strides = {task: kind_class(kind).stride for task, kind in part.branches.items()}
+            with seeded(model.seed, "neck", name):
+                module: nn.Module = Pyramid(FrozenBackbone(maps), maps, strides, **part.options)
+        elif part.module in ENCODERS:
             module = ENCODERS[part.module](part.shape, **part.options)
         else:
-            module = users_class(part.module, ENCODERS)(**part.options)
+            module = users_class(part.module, [*ENCODERS, PYRAMID])(**part.options)
         for layer in part.frozen:
             if not layer or layer not in dict(module.named_modules()):
                 known = ", ".join(child for child, _ in module.named_children())
@@ -192,7 +246,7 @@ def _build_part(model: ModelSpec, name: str) -> nn.Module:
     return module
 
 
-def _kind(part: PartSpec, key: str, tensor: Tensor) -> Kind:
+def _kind(frozen: tuple[str, ...], key: str, tensor: Tensor) -> Kind:
     if isinstance(tensor, nn.Parameter):
         return "weights" if tensor.requires_grad else "frozen"
-    return "frozen" if key.startswith(tuple(f"{layer}." for layer in part.frozen)) else "statistics"
+    return "frozen" if key.startswith(tuple(f"{layer}." for layer in frozen)) else "statistics"

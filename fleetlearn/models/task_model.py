@@ -1,12 +1,16 @@
 """One task from raw input to output: local stem, shared encoder part, local decoder."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fleetlearn.backbones.frozen import FrozenBackbone
 from fleetlearn.models.modules import float_state, users_class
+from fleetlearn.models.pyramid import Pyramid, PyramidPath
 from fleetlearn.models.stems import STEMS, FitImage
 from fleetlearn.tasks import TaskKind, decoders, kind_of
 from fleetlearn.tasks.values import to_unit_range
@@ -20,34 +24,49 @@ class TaskModel(nn.Module):
         super().__init__()
         self.spec = task = model.tasks[name]
         self.kind = kind = kind_of(task)
-        self.encoder = encoder.eval()
-        self.stem = _stem(task, model.encoder[task.part].shape).eval()
+        self.encoder = (PyramidPath(encoder, name) if isinstance(encoder, Pyramid) else encoder).eval()
+        on_pyramid = isinstance(self.encoder, PyramidPath)
+        self.stem = (nn.Identity() if on_pyramid else _stem(task, model.encoder[task.part].shape)).eval()
         with torch.no_grad():
             inputs = self.encoder_input(self.example())
-            encoded = self.encoder(inputs)
-        features = encoded[0].numel()
+            if isinstance(self.encoder, PyramidPath):
+                encoded = self.encoder.neck(self.encoder.example_maps(inputs))
+            else:
+                encoded = self.encoder(inputs)
+        if kind.stride and encoded.ndim != 4:
+            raise ValueError(f'it needs a feature map. Set module = "pyramid" under [encoder.{task.part}]')
+        features = encoded.shape[1] if kind.stride else encoded[0].numel()
         self.decoder = _decoder(kind, features, f"{model.seed}/{name}")
+        self.shares_decoder = task.share_decoder and not kind.has_fixed_decoder
         self.rebuild = decoders.reconstruction(features, inputs[0].numel()) if task.reconstruct else None
         self.criterion = users_class(task.loss)() if task.loss else None
         counts = kind.class_counts(kind.targets.zeros(0))
         self.register_buffer("log_counts", torch.zeros(len(counts)), persistent=False)
         same_order = task.decoder_classes == task.classes
-        self._places = None if same_order else [task.decoder_classes.index(each) for each in task.classes]
+        places = [task.decoder_classes.index(each) for each in task.classes]
+        self._places = None if same_order else kind.decoder_outputs(places)
         with torch.no_grad():
             kind.check_decoded(tuple(self.decoder.eval()(encoded).shape[1:]))
 
     @property
     def local(self) -> dict[str, Tensor]:
         """The weights that the car trains and keeps."""
-        fixed = ("encoder.", "decoder.") if self.kind.has_fixed_decoder else "encoder."
+        fixed = ("encoder.", "decoder.") if self.kind.has_fixed_decoder or self.shares_decoder else "encoder."
         return {key: tensor for key, tensor in float_state(self).items() if not key.startswith(fixed)}
 
     @property
     def ends(self) -> dict[str, Tensor]:
         """What a prediction needs besides the encoder: the stem, and the decoder or its anchors."""
-        return {
-            key: tensor for key, tensor in float_state(self).items() if key.startswith(("stem.", "decoder."))
-        }
+        return {key: tensor for key, tensor in float_state(self).items() if key.startswith(self.end_names)}
+
+    @property
+    def end_names(self) -> tuple[str, ...]:
+        return ("stem.",) if self.shares_decoder else ("stem.", "decoder.")
+
+    @property
+    def frozen_backbone(self) -> FrozenBackbone | None:
+        backbone = self.encoder.backbone if isinstance(self.encoder, PyramidPath) else None
+        return backbone if isinstance(backbone, FrozenBackbone) else None
 
     @property
     def is_shared(self) -> bool:
@@ -69,6 +88,11 @@ class TaskModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.kind.outputs(self.decode(self.encoder(self.encoder_input(x))), x)
+
+    def from_maps(self, maps: Sequence[Tensor]) -> Tensor:
+        """`forward`, from the outputs of a pyramid's backbone."""
+        assert isinstance(self.encoder, PyramidPath)
+        return self.kind.outputs(self.decode(self.encoder.neck(maps)), maps[0])
 
     def encoder_input(self, x: Tensor) -> Tensor:
         inputs: Tensor = self.stem(self._as_floats(x))
@@ -99,7 +123,7 @@ class TaskModel(nn.Module):
             return to_unit_range(x, self.spec.input_range)
         x = x.float()  # first, because TensorRT takes uint8 only straight into a Cast
         channels_first = x.unsqueeze(1) if len(self.spec.shape) == 2 else x.permute(0, 3, 1, 2)
-        return channels_first.contiguous() / 255
+        return (channels_first if self.frozen_backbone else channels_first.contiguous()) / 255
 
 
 def _stem(task: TaskSpec, encoder_shape: tuple[int, ...]) -> nn.Module:

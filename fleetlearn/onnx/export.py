@@ -1,11 +1,4 @@
-"""Traces torch modules into ONNX graphs. `init` does it; a unit only for a task that came later."""
-
-import inspect
-import io
-import os
-import warnings
-from collections.abc import Mapping
-from typing import Any
+"""A model's ONNX graphs. `init` makes them; a unit only for a task that came later."""
 
 import torch
 from onnx import ModelProto
@@ -13,17 +6,21 @@ from torch import Tensor, nn
 
 from fleetlearn.models.modules import as_user_error
 from fleetlearn.models.network import Network
-
-_OPSET = 17  # the first with LayerNormalization; TensorRT 8.6 on a Jetson reads it
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # an older torch.onnx loads onnxruntime
+from fleetlearn.models.task_model import TaskModel
+from fleetlearn.tracing import trace
 
 
 def export_task(network: Network, task: str) -> ModelProto:
-    """Takes the raw batch `x`. Its initializers have the names of the task's tensors."""
+    """Takes the raw batch `x` or, behind a frozen backbone, that backbone's outputs by their names."""
     module = network.tasks[task]
     with as_user_error(f"model {network.model.name}, tasks.{task} cannot be exported to ONNX"):
-        return _trace(module, {"x": module.example().to(network.device)}, [module.kind.output_name])
+        traced: nn.Module = module.eval()
+        inputs = {"x": module.example().to(network.device)}
+        if backbone := module.frozen_backbone:
+            maps = backbone(module.encoder_input(inputs["x"]))
+            traced, inputs = _Neck(module), dict(zip(backbone.outputs, maps, strict=True))
+        outputs = [module.kind.output_name]
+        return trace(traced, inputs, outputs, {name: {0: "batch"} for name in [*inputs, *outputs]})
 
 
 def export_parts(network: Network) -> ModelProto:
@@ -33,40 +30,23 @@ def export_parts(network: Network) -> ModelProto:
         with torch.no_grad():
             examples[module.spec.part] = module.eval().encoder_input(module.example())
     parts = _SideBySide([network.parts[name] for name in examples])
+    outputs = [f"{name}_features" for name in examples]
+    axes = {name: {0: f"{name}_batch" if len(parts) > 1 else "batch"} for name in [*examples, *outputs]}
     with as_user_error(f"model {network.model.name} cannot be exported to ONNX"):
-        return _trace(parts, examples, [f"{name}_features" for name in examples])
+        return trace(parts, examples, outputs, axes)
+
+
+class _Neck(nn.Module):
+    """All of a task that follows its frozen backbone. Its tensors keep their names."""
+
+    def __init__(self, task: TaskModel) -> None:
+        super().__init__()
+        self.encoder, self.decoder, self._from_maps = task.encoder, task.decoder, task.from_maps
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        return self._from_maps(maps)
 
 
 class _SideBySide(nn.ModuleList):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(part(x) for part, x in zip(self, inputs, strict=True))
-
-
-def _trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str]) -> ModelProto:
-    file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the tracer's notes on shapes, which are fixed here
-        # Folding constants or merging equal initializers would lose the names by which a unit
-        # replaces the weights.
-        torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            file,  # type: ignore[arg-type]
-            opset_version=_OPSET,
-            do_constant_folding=False,
-            keep_initializers_as_inputs=True,
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes={
-                name: {0: f"{name}_batch" if len(inputs) > 1 else "batch"} for name in [*inputs, *outputs]
-            },
-            **_torchscript_exporter(),
-        )
-    graph: ModelProto = ModelProto.FromString(file.getvalue())
-    del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them
-    return graph
-
-
-def _torchscript_exporter() -> dict[str, Any]:
-    """The exporter that every torch has. A newer one must be asked for it, and 2.3 knows no other."""
-    return {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}

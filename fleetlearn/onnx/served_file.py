@@ -35,13 +35,14 @@ def fill(graph: ModelProto, network: Network, task: str, about: Mapping[str, obj
     for initializer in graph.graph.initializer:
         if initializer.name in values:
             initializer.raw_data = values[initializer.name].astype("<f4", copy=False).tobytes()
-    spec = network.model.tasks[task]
+    spec, backbone = network.model.tasks[task], network.tasks[task].frozen_backbone
     described = {
         "task": task,
         "kind": spec.kind,
         "classes": spec.classes,
         "decoder_classes": spec.decoder_classes,
         **about,
+        **({"backbone": backbone.sha256, "shape": spec.shape} if backbone else {}),
         "meaning": _meaning(network.model, task),
         "graph": graph_id(network.model, task),
     }
@@ -60,11 +61,11 @@ def weights_in(graph: ModelProto, network: Network, task: str) -> TaskWeights | 
     module, found = network.tasks[task], _tensors(graph)
     classes = tuple(json.loads(described.get("decoder_classes", described["classes"])))
     ends = network.fitted(
-        task, {key: found[key] for key in found if key.startswith(("stem.", "decoder."))}, classes
+        task, {key: found[key] for key in found if key.startswith(module.end_names)}, classes
     )
     # The graph leaves out what prediction does not use, so that may have any value.
-    state = read(float_state(module))
-    encoder = {key: found.get(key, values) for key, values in state.items() if key.startswith("encoder.")}
+    state, shared = read(float_state(module)), network.shared_tensors[task]
+    encoder = {key: found.get(key, values) for key, values in state.items() if key in shared}
     if (
         ends is None
         or bool(ends) != bool(module.ends)
@@ -82,7 +83,7 @@ def frozen_in(graph: ModelProto, network: Network, task: str) -> Parts:
 
 
 def _flattened(tensors: Tensors, network: Network, task: str, parts: list[str]) -> Parts:
-    named = {key.replace("encoder", network.model.tasks[task].part, 1): each for key, each in tensors.items()}
+    named = {name: tensors[key] for key, (_, name) in network.shared_tensors[task].items()}
     return Layout({name: network.layout.parts[name] for name in parts}).flatten(named)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetlearn.samples import Array
-from fleetlearn.tasks.kind import Targets, TaskKind
+from fleetlearn.tasks.kind import TaskKind
 from fleetlearn.tasks.labels import label_of, label_of_number
 from fleetlearn.tasks.metric import Errors, Metric
+from fleetlearn.tasks.targets import Targets
 from fleetlink.config.classes import match_classes
 from fleetlink.errors import Unfit
 

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Anchors(nn.Module):
@@ -25,6 +26,13 @@ class Anchors(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return features.flatten(1) @ self.directions
+
+
+class CellAnchors(Anchors):
+    """The same for each cell of a feature map."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.conv2d(features, self.directions.T[:, :, None, None])
 
 
 def linear(features: int, outputs: int, starts_at_zero: bool) -> nn.Module:

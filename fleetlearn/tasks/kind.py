@@ -2,42 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fleetlearn.references import subclass_named
 from fleetlearn.samples import Array
 from fleetlearn.tasks.metric import Errors, Metric
+from fleetlearn.tasks.targets import Targets
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-
-@dataclass(frozen=True)
-class Targets:
-    """One sample's target, as it is stored and as training gets it."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    classes: tuple[str, ...] = ()
-    """The names that its numbers or places stand for."""
-
-    @property
-    def is_label(self) -> bool:
-        """One class's number. Folders can name it, and the store keeps its classes in balance."""
-        return bool(self.classes) and not self.shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def zeros(self, count: int) -> Array:
-        return np.zeros((count, *self.shape), self.dtype)
 
 
 class TaskKind(ABC):
@@ -48,6 +29,8 @@ class TaskKind(ABC):
     """In the served ONNX file."""
     scored_by_loss: ClassVar[bool] = False
     """A sample's error is its training loss, and `errors` is not asked."""
+    stride: ClassVar[int | None] = None
+    """The pixels to a cell of the feature map that its decoder takes. None if it takes a vector."""
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
@@ -92,6 +75,10 @@ class TaskKind(ABC):
         """How many outputs the decoder has."""
         return len(self.spec.decoder_classes) or self.spec.outputs
 
+    def decoder_outputs(self, places: list[int]) -> list[int]:
+        """Those that are in use, if the task's classes stand at these places among all that it has had."""
+        return places
+
     @property
     def decoder_name(self) -> str:
         return self.spec.decoder or self.decoders[0]
@@ -107,6 +94,11 @@ class TaskKind(ABC):
         if self.decoder_name == "anchors":
             return decoders.Anchors(features, self.width, seed)
         return decoders.linear(features, self.width, starts_at_zero=False)
+
+    @property
+    def loss_is_per_sample(self) -> bool:
+        """No sample changes another's gradient. Differential privacy rests on that."""
+        return True
 
     def check_decoded(self, shape: tuple[int, ...]) -> None:
         """Raises ValueError if a decoder that gives this shape for a sample is of no use."""
@@ -136,6 +128,11 @@ class TaskKind(ABC):
         """What `Predictor.predict` returns for a batch."""
         return outputs
 
+    @classmethod
+    def answer_at(cls, outputs: Array, sizes: Sequence[tuple[int, int]]) -> Array | list[Array]:
+        """The same for frames that had these heights and widths before they were fitted to the task."""
+        return cls.answer(outputs)
+
     @staticmethod
     def describe(answer: Array, classes: tuple[str, ...]) -> tuple[dict[str, object], str]:
         """One sample's answer for `vehicle-agent predict`: as JSON fields, and as text."""
@@ -144,6 +141,22 @@ class TaskKind(ABC):
 
     @abstractmethod
     def errors(self, outputs: Array, y: Array) -> Errors: ...
+
+    @cached_property
+    def chosen_metric(self) -> Metric:
+        """The task's own `metric`, or else the kind's."""
+        if self.spec.metric is None:
+            return self.metric
+        try:
+            own: Metric = subclass_named(self.spec.metric, Metric, "fleetlearn.tasks.Metric")()
+        except Exception as error:  # the user's own file may raise anything
+            raise UserError(f"the metric {self.spec.metric} cannot be loaded: {error}") from error
+        return own
+
+    def measure(self, outputs: Array, y: Array) -> Errors:
+        """What `chosen_metric` makes a score of."""
+        own = self.chosen_metric.errors(outputs, y)
+        return self.errors(outputs, y) if own is None else np.asarray(own, np.float64)
 
     def can_judge(self, y: Array) -> bool:
         """Whether held-out samples with these targets can tell a good model from a bad one."""

@@ -5,14 +5,18 @@ from functools import cache
 from fleetlearn.references import subclass_named
 from fleetlearn.tasks.classification import Classification
 from fleetlearn.tasks.custom import Custom
+from fleetlearn.tasks.detection import Detection
 from fleetlearn.tasks.kind import TaskKind
 from fleetlearn.tasks.regression import Regression
+from fleetlearn.tasks.segmentation import Segmentation
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 
 KINDS: dict[str, type[TaskKind]] = {
     "classification": Classification,
     "regression": Regression,
+    "segmentation": Segmentation,
+    "detection": Detection,
     "custom": Custom,
 }
 

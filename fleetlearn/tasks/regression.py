@@ -3,33 +3,50 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from fleetlearn.samples import Array
-from fleetlearn.tasks.kind import Targets, TaskKind
+from fleetlearn.tasks.kind import TaskKind
 from fleetlearn.tasks.metric import Errors, Metric
+from fleetlearn.tasks.targets import Targets
 from fleetlearn.tasks.values import finite, to_unit_range
 from fleetlink.config.sources import SOURCES
 from fleetlink.errors import Unfit
+from fleetlink.protocol.serving import Score
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 # Errors below this count as squares, larger ones as they are. In units of half the output's range.
 _HUBER_BETA = 0.1
+_SCALED_HUBER_BETA = 1.0
+
+
+class RootMeanSquare(Metric):
+    """Of rows that hold a sample's mean absolute and mean squared error."""
+
+    name = "RMSE"
+
+    def error(self, errors: Errors) -> float:
+        return math.sqrt(errors[:, 1].mean())
+
+    def score(self, errors: Errors) -> Score:
+        score = super().score(errors)
+        return score if score.value is None else replace(score, error=float(errors[:, 0].mean()))
 
 
 class Regression(TaskKind):
-    metric = Metric("mean absolute error")
-    decoders = ("linear",)
+    metric: ClassVar[Metric] = RootMeanSquare()
+    decoders = ("linear", "anchors")
 
     def check(self) -> None:
         if self.spec.classes:
             raise ValueError(f"a {self.spec.kind} task has outputs, not classes")
-        if self.spec.decoder == "anchors":
-            raise ValueError("the anchors decoder needs classes")
+        if self.has_fixed_decoder and self._learns_the_change:
+            raise ValueError("the anchors decoder is not for forecasts")
 
     @property
     def targets(self) -> Targets:
@@ -46,9 +63,30 @@ class Regression(TaskKind):
         low, high = self.spec.output_range or (0, 1)
         return random.uniform(low, high, (count, self.spec.outputs)).astype(np.float32)
 
+    @property
+    def width(self) -> int:
+        return self.spec.outputs * (2 if self._learns_the_scale else 1)
+
+    @property
+    def loss_is_per_sample(self) -> bool:
+        return not self._learns_the_scale
+
+    def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Nothing is moved or turned, since that would change an angle or a distance."""
+        import torch
+
+        from fleetlearn.tasks.views import relit
+
+        if self.spec.mirror:
+            mirrored = torch.rand(len(y), 1).to(y.device) < 0.5
+            images, y = images.flip(3).where(mirrored[..., None, None], images), (-y).where(mirrored, y)
+        return relit(images) if self.has_fixed_decoder else images, y
+
     def decoder(self, features: int, seed: str) -> nn.Module:
         from fleetlearn.tasks import decoders
 
+        if self.has_fixed_decoder:
+            return decoders.Anchors(features, self.width, seed)
         return decoders.linear(features, self.width, starts_at_zero=True)
 
     def training_targets(self, y: Tensor, x: Tensor) -> Tensor:
@@ -57,16 +95,31 @@ class Regression(TaskKind):
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         from torch.nn import functional
 
-        return functional.smooth_l1_loss(decoded, targets, beta=_HUBER_BETA)
+        if not self._learns_the_scale:
+            return functional.smooth_l1_loss(decoded, targets, beta=_HUBER_BETA)
+
+        values, log_scales = decoded.chunk(2, 1)
+        scales = log_scales.detach().exp()
+        usual = targets.square().mean(0).sqrt().maximum(scales.mean(0) / 2).log()
+        fit = functional.smooth_l1_loss(values, targets / scales, beta=_SCALED_HUBER_BETA)
+        return fit + functional.smooth_l1_loss(log_scales, usual.expand_as(log_scales))
 
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
+        if self._learns_the_scale:
+            return decoded[:, : self.spec.outputs] * decoded[:, self.spec.outputs :].exp()
         if self.spec.output_range:
             low, high = self.spec.output_range
             decoded = (decoded + 1) * ((high - low) / 2) + low
         return decoded + x[:, -1:] if self._learns_the_change else decoded
 
     def errors(self, outputs: Array, y: Array) -> Errors:
-        return np.asarray(np.abs(outputs - y).mean(1), np.float64)
+        misses = np.abs(outputs.astype(np.float64) - y)
+        return np.stack([misses.mean(1), np.square(misses).mean(1)], 1)
+
+    @property
+    def _learns_the_scale(self) -> bool:
+        """Without a range, the unit may be radians or millimetres. Further outputs then learn its size."""
+        return self.has_fixed_decoder and not (self.spec.output_range or self.spec.loss)
 
     @property
     def _learns_the_change(self) -> bool:

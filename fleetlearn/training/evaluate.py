@@ -1,5 +1,6 @@
 """Scores a model on samples that it was not trained on."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from fleetlearn.models.network import Network, TaskWeights
 from fleetlearn.samples import Array, Samples, spread
 from fleetlearn.tasks.metric import Errors
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.protocol.messages import LabelCheck
 from fleetlink.protocol.serving import Score
 
@@ -16,29 +18,39 @@ HOLDOUT_SAMPLES = 256  # scoring this many costs about a tenth of a round's trai
 _CHECKED_SAMPLES = 128
 _FEWEST_CHECKED = 30
 _MOST_CHANCE = 0.9  # beyond it nearly all labels and answers are of one class
-_BATCH = 32  # no more memory than a training step
+_BATCH, _BATCH_VALUES = 32, 1 << 20  # no more memory than a training step
 
 
 def evaluate(network: Network, task: str, weights: TaskWeights, test: Samples) -> Score:
     network.load_weights(task, weights)
-    return network.tasks[task].kind.metric.score(sample_errors(network, task, test))
+    return network.tasks[task].kind.chosen_metric.score(sample_errors(network, task, test))
 
 
 @torch.no_grad()
 def task_outputs(network: Network, task: str, samples: Samples) -> Array:
     """What the served graph would give, from the weights that `network` holds."""
     module = network.tasks[task].eval()
-    batches = (module(network.tensor(samples.take(indices))) for indices in _in_order(samples, _BATCH))
+    batches = (
+        module(network.tensor(samples.take(indices)))
+        for indices in _in_order(samples, _batch_size(module.spec))
+    )
     return np.concatenate([batch.cpu().numpy() for batch in batches])
 
 
 @torch.no_grad()
 def sample_errors(network: Network, task: str, samples: Samples) -> Errors:
     module = network.tasks[task].eval()
-    if module.kind.scored_by_loss:
+    if module.kind.scored_by_loss and not module.spec.metric:
         pairs = ((samples.take(one), samples.y[one]) for one in _in_order(samples, 1))
         return np.array([module.loss(network.tensor(x), network.tensor(y)).item() for x, y in pairs])
-    return module.kind.errors(task_outputs(network, task, samples), samples.y)
+    return np.concatenate(
+        [
+            module.kind.measure(
+                module(network.tensor(samples.take(indices))).cpu().numpy(), samples.y[indices]
+            )
+            for indices in _in_order(samples, _batch_size(module.spec))
+        ]
+    )
 
 
 def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | None:
@@ -60,6 +72,10 @@ def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | 
         return None
     agreement, confidence = (max((share - chance) / (1 - chance), -1) for share in (right, min(promised, 1)))
     return LabelCheck(agreement, confidence, len(labels))
+
+
+def _batch_size(task: TaskSpec) -> int:
+    return max(1, min(_BATCH, _BATCH_VALUES // math.prod(task.shape)))
 
 
 def _in_order(samples: Samples, size: int) -> Iterator[NDArray[np.int64]]:

@@ -10,7 +10,7 @@ import numpy as np
 from fleetlearn.models.modules import as_user_error, seeded
 from fleetlearn.models.network import Network, TaskState, network_for
 from fleetlearn.samples import Samples, shuffled_batches
-from fleetlearn.training.sgd import Sgd
+from fleetlearn.training.optimisers import Optimiser, optimiser_for
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob, TrainResult
@@ -99,15 +99,20 @@ def fit_decoder(
     return state
 
 
-def optimisers_for(network: Network, tasks: list[str], training: Training, step: int) -> dict[str, Sgd]:
-    """`encoder.PART` for each part that the tasks use, and `local.TASK` for each task's own weights."""
-    rate = training.rate_at(step)
+def optimisers_for(network: Network, tasks: list[str], training: Training, step: int) -> dict[str, Optimiser]:
+    """`local.TASK` for each task's own weights, and `encoder.PART` for each shared part that they use."""
+    rate, specs = training.rate_at(step), network.model.tasks
     optimisers = {
-        f"local.{task}": Sgd([*network.tasks[task].local.values()], training, rate) for task in tasks
+        f"local.{task}": optimiser_for(
+            [*network.tasks[task].local.values()], training, rate * specs[task].rate
+        )
+        for task in tasks
     }
-    for part in sorted({network.model.tasks[task].part for task in tasks}):
-        weights = list(network.parts[part].parameters())
-        optimisers[f"encoder.{part}"] = optimiser = Sgd(weights, training, rate)
+    for part in sorted(network.trained_by(tasks)):
+        users = [task for task in specs if part in network.trained_by([task])]
+        weights = network.weights_of(part)
+        own_rate = rate * specs[users[0]].rate if len(users) == 1 else rate
+        optimisers[f"encoder.{part}"] = optimiser = optimiser_for(weights, training, own_rate)
         if training.prox_mu:
             optimiser.pull_towards(weights, training.prox_mu)
     return optimisers
@@ -117,7 +122,7 @@ def run_steps(
     network: Network,
     samples: Mapping[str, Samples],
     training: Training,
-    optimisers: Iterable[Sgd],
+    optimisers: Iterable[Optimiser],
     seed: int,
     keep_going: Callable[[], bool] = lambda: True,
 ) -> bool:
@@ -134,7 +139,7 @@ def run_steps(
             for name, data in samples.items():
                 indices = next(batches[name])
                 x, y = network.tensor(data.take(indices)), network.tensor(data.y[indices])
-                loss = tasks[name].loss(x, y)
+                loss = tasks[name].loss(x, y) * tasks[name].spec.weight
                 if not math.isfinite(loss.item()):
                     return False
                 if loss.requires_grad:

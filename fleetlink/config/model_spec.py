@@ -1,22 +1,31 @@
 """A model as data: its encoder and tasks. No torch here, so the daemon can read it."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
-from fleetlink.config.settings import Count, Section
+from fleetlink.config.settings import Count, Positive, Section
 from fleetlink.config.sources import SourceName
 
 # Names become file names, topics and setting keys, also where letter case makes no difference.
 _SAFE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 
 
+PYRAMID = "pyramid"
+
+
+class FeatureMap(NamedTuple):
+    channels: int
+    stride: int
+    """The frame's pixels to one of its cells."""
+
+
 class PartSpec(Section, frozen=True):
     """One part of the shared encoder."""
 
     module: str = "conv"
-    """`conv`, `mlp`, `motion`, or your own torch module as `package.file:Class`."""
+    """`conv`, `mlp`, `motion`, `pyramid`, or your own torch module as `package.file:Class`."""
     options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for the module."""
     shape: tuple[Count, ...] = (32, 32, 3)
@@ -25,6 +34,12 @@ class PartSpec(Section, frozen=True):
     """A .safetensors or .pt file of pretrained weights. Only the EPC reads it."""
     frozen: tuple[str, ...] = ()
     """Layers that are neither trained nor sent, by their names in the module."""
+    backbone: str | None = None
+    """Under `pyramid`: a name on the model hub, an .onnx file, or `package.file:Class`."""
+    maps: tuple[FeatureMap, ...] = ()
+    """Under `pyramid`: the backbone's feature maps, the finest first. `init` fills it in."""
+    branches: dict[str, str] = field(default_factory=dict)
+    """Under `pyramid`: the kind of each task that is to come later. The model's own tasks are added."""
 
 
 class TaskSpec(Section, frozen=True):
@@ -50,10 +65,20 @@ class TaskSpec(Section, frozen=True):
     """Keyword arguments for your own decoder."""
     loss: str | None = None
     """A torch module, as `package.file:Class`, that compares a batch's outputs with its targets."""
+    share_decoder: bool = False
+    """The fleet averages the decoder like the encoder, so a car without samples has it too."""
+    metric: str | None = None
+    """Your own, as `package.file:Class`, in place of the kind's."""
+    weight: Positive = 1.0
+    """Multiplies the task's loss, and so its say in the layers that it shares with other tasks."""
+    rate: Positive = 1.0
+    """Multiplies the learning rate of the weights that only this task trains."""
     reconstruct: bool = False
     """Adds a local decoder that rebuilds the encoder's input, with a mean-squared error."""
     augment: bool = True
     """Trains on images that are changed at random, in the ways that the kind allows."""
+    mirror: bool = False
+    """Also trains on mirrored frames, in which a regression's targets have the other sign."""
     input_range: tuple[float, float] | None = None
     """A signal's usual lowest and highest value. The encoder sees them as −1 and 1."""
     output_range: tuple[float, float] | None = None

@@ -69,6 +69,12 @@ def build_settings(kind: type[S], layers: Mapping[str, Mapping[str, Any]]) -> S:
         raise UserError(": ".join(filter(None, parts))) from None
 
 
+def tidy(kind: type[msgspec.Struct], table: Mapping[str, Any]) -> Table:
+    """What a table that `build_settings` has taken really sets, with its keys as `kind` spells them."""
+    tidied: Table = _tidy(dict(table), inspect.type_info(kind), "")
+    return tidied
+
+
 def _nest(dotted: str, value: Any) -> Table:
     first, dot, rest = dotted.partition(".")
     return {first: _nest(rest, value) if dot else value}

@@ -1,5 +1,7 @@
 """The `[training]` table of a fleet."""
 
+from typing import Literal
+
 from fleetlink.config.settings import Count, NotNegative, Positive, Section, Share
 
 
@@ -8,10 +10,12 @@ class Training(Section, frozen=True):
     """Mini-batches per task in one round."""
     batch_size: Count = 32
     """Samples in a mini-batch."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """How a car takes its steps. It starts from rest in each round."""
     learning_rate: Positive = 0.02
-    """The rate of local SGD in the first round."""
+    """The rate in the first round."""
     momentum: Share = 0.9
-    """The momentum of local SGD. It starts from rest in each round."""
+    """The momentum of SGD, or AdamW's first β."""
     decay: Share = 0.8
     """The rate is multiplied by this every `decay_rounds`."""
     decay_rounds: Count = 10
@@ -26,6 +30,10 @@ class Training(Section, frozen=True):
     """A unit takes no more steps after this long, so a slow one still makes the round."""
     prox_mu: NotNegative = 0.0
     """FedProx: how strongly local training is drawn towards the fleet's encoder. 0 turns it off."""
+
+    def __post_init__(self) -> None:
+        if self.optimizer == "adamw" and self.momentum == 1:
+            raise ValueError("with adamw, momentum must be below 1")
 
     def rate_at(self, step: int) -> float:
         return self.learning_rate * max(self.decay_floor, self.decay ** (step // self.decay_rounds))

@@ -1,5 +1,6 @@
 """What a car serves: the words that the EPC, the daemon and the trainer share."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -34,6 +35,43 @@ class Score(msgspec.Struct, frozen=True, omit_defaults=True):
     accuracy: float | None = None
     error: float | None = None
     """The mean absolute error of a regression, or the loss of a custom task."""
+    metric: Annotated[str, msgspec.Meta(max_length=40)] | None = None
+    """The name of the task's metric, such as mIoU, unless that is plain accuracy or loss."""
+    value: float | None = None
+    """Of that metric. None if the outputs were not finite."""
+    higher_is_better: bool = False
+    """`value` then runs from 0 to 1."""
+
+    @classmethod
+    def of(cls, samples: int, metric: str, value: float | None, higher_is_better: bool) -> "Score":
+        if (metric, higher_is_better) == ("accuracy", True):
+            return cls(samples, accuracy=value)
+        if (metric, higher_is_better) in (("loss", False), ("error", False)):
+            return cls(samples, error=value)
+        return cls(samples, metric=metric, value=value, higher_is_better=higher_is_better)
+
+    @property
+    def headline(self) -> tuple[str, float | None, bool]:
+        """The figure that the task is judged by: its name, its value, and whether higher is better."""
+        if self.metric is not None:
+            return self.metric, self.value, self.higher_is_better
+        return ("error", self.error, False) if self.accuracy is None else ("accuracy", self.accuracy, True)
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """By their keys in JSON, such as `miou`, or `rmse` and `error`."""
+        name, value, _ = self.headline
+        return {figure_key(name): value} | ({} if self.error is None else {"error": self.error})
+
+    def __str__(self) -> str:
+        name, value, is_share = self.headline
+        if value is None:
+            return "its outputs are not finite"
+        return f"{name} {value:.1%}" if is_share else f"{name} {value:.4g}"
+
+
+def figure_key(metric: str) -> str:
+    return re.sub(r"\W+", "_", metric.lower()).strip("_")
 
 
 class Pick(Message, frozen=True):

@@ -35,8 +35,8 @@ def train_pulled(
     optimisers = optimisers_for(network, tasks, job.training, job.step)
     if centre.encoder:
         network.load_encoder(centre.encoder)
-        for part in {job.model.tasks[task].part for task in tasks}:
-            optimisers[f"encoder.{part}"].pull_towards([*network.parts[part].parameters()], pull)
+        for part in network.trained_by(tasks):
+            optimisers[f"encoder.{part}"].pull_towards(network.weights_of(part), pull)
     for task, weights in centre.decoders.items():
         network.load_task(task, TaskState(weights))
         optimisers[f"local.{task}"].pull_towards([*network.tasks[task].local.values()], pull)

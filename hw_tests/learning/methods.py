@@ -114,8 +114,8 @@ def figures(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) 
         key = car.weights.digest()
         if not network.tasks[task].kind.targets.is_label:
             network.load_weights(task, car.weights)
-            error = float(sample_errors(network, task, test).mean())
-            results.append({"error": error if np.isfinite(error) else float("nan")})
+            score = network.tasks[task].kind.chosen_metric.score(sample_errors(network, task, test))
+            results.append({key: np.nan if each is None else each for key, each in score.figures.items()})
             continue
         if key not in passes:
             network.load_weights(task, car.weights)

@@ -1,0 +1,139 @@
+"""The encoder `pyramid`: a pretrained backbone, side layers for all tasks, and a branch for each.
+
+The branches go top-down, as in a feature pyramid (Lin et al., 2017). Their weights lie mostly at the
+coarse levels, where a weight costs little time.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fleetlink.config.model_spec import FeatureMap
+
+_GRID = (4, 5)  # what a task without a map of its own is told of where things are
+_GRID_STRIDE = 16
+_GRID_CHANNELS = 32
+_GROUPS = 4
+
+
+class Pyramid(nn.Module):
+    def __init__(
+        self,
+        backbone: nn.Module,
+        maps: Sequence[FeatureMap],
+        strides: Mapping[str, int | None],
+        width: int = 64,
+        depth: int = 1,
+    ) -> None:
+        """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond."""
+        super().__init__()
+        if width < 16 or width % 16 or depth < 0:
+            raise ValueError("width must be a multiple of 16, and depth 0 or more")
+        self.backbone, self.maps, self._tasks = backbone, tuple(maps), list(strides)
+        widths = [width * {4: 2, 8: 3}.get(max(each.stride, 4), 4) // 4 for each in maps]
+        self.sides = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(each.channels, channels, 1, bias=False), nn.GroupNorm(1, channels))
+            for each, channels in zip(maps, widths, strict=True)
+        )
+        self.branches = nn.ModuleDict(
+            {_key(name): _Branch(maps, widths, stride, depth) for name, stride in strides.items()}
+        )
+        for neck in (self.sides, self.branches):
+            neck.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def layers_by_part(self) -> dict[str, nn.Module]:
+        """Each travels by itself, so a car neither sends nor dilutes what its tasks do not use."""
+        sides = {f"side.{each.stride}": side for each, side in zip(self.maps, self.sides, strict=True)}
+        return sides | {f"branch.{task}": self.branch(task) for task in self._tasks}
+
+    def branch(self, task: str) -> nn.Module:
+        return self.branches[_key(task)]
+
+
+class PyramidPath(nn.Module):
+    """One task's way through a pyramid. Its tensors have the names that they have there."""
+
+    def __init__(self, pyramid: Pyramid, task: str) -> None:
+        super().__init__()
+        self.backbone, self._maps = pyramid.backbone, pyramid.maps
+        self._key, branch = _key(task), pyramid.branch(task)
+        assert isinstance(branch, _Branch)
+        self.sides = nn.ModuleDict({str(level): pyramid.sides[level] for level in branch.levels})
+        self.branches = nn.ModuleDict({self._key: branch})
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.neck(self.backbone(images))
+
+    def neck(self, maps: Sequence[Tensor]) -> Tensor:
+        features: Tensor = self.branches[self._key]([side(maps[int(at)]) for at, side in self.sides.items()])
+        return features
+
+    def example_maps(self, images: Tensor) -> list[Tensor]:
+        """About the backbone's shapes, for when its weights are not at hand."""
+        count, _, height, width = images.shape
+        return [torch.zeros(count, c, -(-height // stride), -(-width // stride)) for c, stride in self._maps]
+
+
+def _key(task: str) -> str:
+    """A task may be called `keys` or `train`, but a module's child may not."""
+    return f"of_{task}"
+
+
+class _Branch(nn.Module):
+    def __init__(
+        self, maps: Sequence[FeatureMap], widths: Sequence[int], stride: int | None, depth: int
+    ) -> None:
+        super().__init__()
+        finest = min(stride or _GRID_STRIDE, maps[-1].stride)
+        self.levels = [level for level in reversed(range(len(maps))) if maps[level].stride >= finest]
+        widths = [widths[level] for level in self.levels]
+        self._pools = stride is None
+        self.stages = nn.ModuleList()
+        for level, channels, finer in zip(self.levels, widths, [*widths[1:], widths[-1]], strict=True):
+            is_fine = maps[level].stride < 8
+            blocks = [_Residual(channels) for _ in range(0 if is_fine else depth)]
+            outputs = _GRID_CHANNELS if self._pools and level == self.levels[-1] else finer
+            self.stages.append(nn.Sequential(*blocks, nn.ReLU(), _separable(channels, outputs, 3)))
+
+    def forward(self, sides: Sequence[Tensor]) -> Tensor:
+        x: Tensor = self.stages[0](sides[0])
+        for side, stage in zip(sides[1:], self.stages[1:], strict=True):
+            x = stage(side + functional.interpolate(x, _size(side), mode="bilinear"))
+        return _pooled(x) if self._pools else x
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(
+            _separable(channels, channels, 5),
+            nn.GroupNorm(_GROUPS, channels),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 1),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)  # type: ignore[no-any-return,no-untyped-call]
+
+
+def _separable(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, inputs, kernel, padding=kernel // 2, groups=inputs, bias=False),
+        nn.Conv2d(inputs, outputs, 1),
+    )
+
+
+def _pooled(x: Tensor) -> Tensor:
+    """As two products, since ONNX has no adaptive pooling for sizes that do not divide."""
+    rows, columns = (
+        x.new_tensor(np.repeat(np.eye(size), cells, 1).reshape(size, cells, size).mean(2))
+        for size, cells in zip(_size(x), _GRID, strict=True)
+    )
+    return (rows.T @ x @ columns).flatten(1)
+
+
+def _size(x: Tensor) -> list[int]:
+    """Plain numbers, so that they are constants in a traced graph."""
+    return [int(side) for side in x.shape[2:]]

@@ -1,0 +1,58 @@
+"""What a model file need not say if its encoder is `pyramid`."""
+
+from msgspec.structs import replace
+
+from fleetlearn.tasks import kind_class
+from fleetlink.config.fleet import FleetSettings
+from fleetlink.config.model_spec import PYRAMID, ModelSpec, PartSpec, TaskSpec
+from fleetlink.config.settings import Table, merge, tidy
+
+_SHAPE = (240, 320, 3)
+_LEAST_SIDE = 32
+_TRAINING = {
+    "optimizer": "adamw",
+    "steps": 10,
+    "batch_size": 4,
+    "learning_rate": 0.005,
+    "weight_decay": 0.01,
+}
+
+
+def with_pyramid_defaults(model: ModelSpec, written: Table) -> ModelSpec:
+    """`written` is the model's file. Raises ValueError for keys that do not go together."""
+    encoder, tasks = dict(model.encoder), dict(model.tasks)
+    for name, part in model.encoder.items():
+        if part.module != PYRAMID:
+            if part.backbone or part.maps or part.branches:
+                raise ValueError(f'encoder.{name}: backbone and branches need module = "{PYRAMID}"')
+            continue
+        if "shape" not in written.get("encoder", {}).get(name, {}):
+            part = replace(part, shape=_SHAPE)
+        own = {key: task for key, task in tasks.items() if task.part == name}
+        tasks |= {key: _on_pyramid(key, task, part, written["tasks"][key]) for key, task in own.items()}
+        branches = part.branches | {key: task.kind for key, task in own.items()}
+        encoder[name] = replace(part, branches=dict(sorted(branches.items())))
+    if all(part.module != PYRAMID for part in encoder.values()):
+        return model
+    return replace(model, encoder=encoder, tasks=tasks, policy=_policy(model.policy))
+
+
+def _on_pyramid(name: str, task: TaskSpec, part: PartSpec, written: Table) -> TaskSpec:
+    if task.input != "image" or task.stem or task.reconstruct:
+        raise ValueError(f"tasks.{name}: {PYRAMID} takes images as they are, with no stem and no reconstruct")
+    if "shape" not in written:
+        task = replace(task, shape=part.shape)
+    if min(task.shape[:2]) < _LEAST_SIDE:
+        raise ValueError(f"tasks.{name}: {PYRAMID} needs frames with sides of {_LEAST_SIDE} or more")
+    if task.decoder is None and "anchors" in kind_class(task.kind).decoders:
+        task = replace(task, decoder="anchors")
+    return task
+
+
+def _policy(written: Table) -> Table:
+    """The file's own keys win, however it spells them."""
+    policy: Table = {}
+    for key, value in written.items():
+        is_training = key.strip().lower().partition(".")[0] == "training"
+        policy = merge(policy, tidy(FleetSettings, {key: value}) if is_training else {key: value})
+    return merge({"training": _TRAINING}, policy)

@@ -1,0 +1,109 @@
+"""A class for each pixel of a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fleetlearn.samples import Array
+from fleetlearn.tasks.dense import DenseKind
+from fleetlearn.tasks.frames import resized_masks
+from fleetlearn.tasks.metric import Errors
+from fleetlearn.tasks.overlap import MeanIoU, count_pixels
+from fleetlearn.tasks.targets import IGNORED, Masks
+from fleetlink.config.classes import match_classes
+from fleetlink.errors import Unfit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+CROP = 1.0
+DICE = 1.0
+CW = 0.0
+_ZOOM = (1, 1.3)
+
+
+class Segmentation(DenseKind):
+    metric = MeanIoU()
+    output_name = "mask"
+    stride = 4
+
+    def check(self) -> None:
+        super().check()
+        if not 2 <= len(self.spec.decoder_classes) <= IGNORED:
+            raise ValueError(f'a segmentation needs 2 to {IGNORED} classes, such as ["other", "road"]')
+
+    @property
+    def targets(self) -> Masks:
+        return Masks("u1", self.spec.shape[:2], self.spec.classes)
+
+    def fit_targets(self, y: Array) -> Array:
+        """Masks of any size."""
+        if y.ndim != 3 or not all(y.shape[1:]) or y.dtype.kind not in "biu":
+            raise Unfit(f"y is {'×'.join(map(str, y.shape))} {y.dtype}, but masks are N×H×W class numbers")
+        classes = len(self.spec.classes)
+        if (unknown := y[(y < 0) | ((y >= classes) & (y != IGNORED))]).size:
+            raise Unfit(
+                f"a mask holds {unknown[0]}, but this task's classes are 0 to {classes - 1}, "
+                f"and {IGNORED} marks pixels to ignore"
+            )
+        return np.ascontiguousarray(resized_masks(y, *self.spec.shape[:2]), np.uint8)
+
+    def example_targets(self, count: int, random: np.random.Generator) -> Array:
+        return self.fit_targets(random.integers(len(self.spec.classes), size=(count, 4, 4)))
+
+    def targets_for(self, y: Array, classes: tuple[str, ...]) -> Array:
+        return Masks.renumbered(y, match_classes(self.spec.classes, classes))
+
+    def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        from fleetlearn.tasks import views
+
+        frame = images.shape[2], images.shape[3]
+        size = (int(frame[0] * CROP), int(frame[1] * CROP))
+        chosen = views.random_views(len(y), frame, size, _ZOOM, self.spec.mirror)
+        return views.frames_in(chosen, images, size), views.masks_in(chosen, y, size)
+
+    def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy, and Dice's loss so that rare classes count without anybody knowing the fleet's."""
+        import torch
+        from torch.nn import functional
+
+        classes = torch.arange(decoded.shape[1], device=decoded.device, dtype=torch.uint8)
+        pixels = (targets[:, None, ::2, ::2] == classes[:, None, None]).float()
+        shares = functional.adaptive_avg_pool2d(pixels, (decoded.shape[2], decoded.shape[3]))
+        counted, true = shares.sum(1, keepdim=True), shares.sum((0, 2, 3))
+        logs = decoded.contiguous().log_softmax(1)
+        given = logs.exp()
+        dice = (2 * (given * shares).sum((0, 2, 3)) + 1) / ((given * counted).sum((0, 2, 3)) + true + 1)
+        present = true > 0
+        w = (true / true.sum().clamp(min=1) + 0.02) ** -CW
+        entropy = -((shares * logs).sum((0, 2, 3)) * w).sum() / (true * w).sum().clamp(min=1)
+        return entropy + DICE * ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+
+    def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
+        from torch.nn import functional
+
+        return functional.interpolate(decoded, self.spec.shape[:2], mode="bilinear").argmax(1).byte()
+
+    @classmethod
+    def answer_at(cls, outputs: Array, sizes: Sequence[tuple[int, int]]) -> Array | list[Array]:
+        """N×H×W, or a list if the frames' sizes differ."""
+        if len(set(sizes)) > 1:
+            return [resized_masks(mask, *size) for mask, size in zip(outputs, sizes, strict=True)]
+        return resized_masks(outputs, *sizes[0]) if sizes else outputs
+
+    @staticmethod
+    def describe(answer: Array, classes: tuple[str, ...]) -> tuple[dict[str, object], str]:
+        shares = np.bincount(answer.ravel(), minlength=len(classes)) / answer.size
+        found = {classes[label]: float(shares[label]) for label in np.argsort(-shares) if shares[label]}
+        text = ", ".join(f"{name} {share:.0%}" for name, share in found.items() if share >= 0.005)
+        return {"shares": {name: round(share, 6) for name, share in found.items()}}, text
+
+    def errors(self, outputs: Array, y: Array) -> Errors:
+        return count_pixels(outputs, y, len(self.spec.classes))
+
+    def can_judge(self, y: Array) -> bool:
+        return len(np.setdiff1d(y, [IGNORED])) > 1
