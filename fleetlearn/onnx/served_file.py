@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from fleetlearn.models.modules import float_state, read
 from fleetlearn.models.network import Network, TaskWeights
-from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.io.sealed import seal
 from fleetlink.weights.layout import Layout, Parts, Tensors
 
@@ -42,7 +42,8 @@ def fill(graph: ModelProto, network: Network, task: str, about: Mapping[str, obj
         "classes": spec.classes,
         "decoder_classes": spec.decoder_classes,
         **about,
-        **({"backbone": backbone.sha256, "shape": spec.shape} if backbone else {}),
+        **({"backbone": backbone.sha256} if backbone else {}),
+        **({"shape": spec.shape} if network.model.encoder[spec.part].module == PYRAMID else {}),
         "meaning": _meaning(network.model, task),
         "graph": graph_id(network.model, task),
     }

@@ -18,7 +18,7 @@ from agent import Predictor
 from agent.benchmark.camera import latency
 from agent.benchmark.rehearsal import next_job, rehearse
 from agent.samples import Batch
-from agent.serving.inference import onnxruntime  # type: ignore[attr-defined]  # with its telemetry off
+from agent.serving.sessions import onnxruntime  # type: ignore[attr-defined]  # with its telemetry off
 from agent.settings import load_settings
 from agent.trainer import TrainerSettings
 from fleetlearn.models.network import Network

@@ -161,7 +161,7 @@ def test_any_flipped_bit_is_noticed_and_never_reaches_a_later_file(unit):
 
 def test_a_failed_warm_up_is_tried_again(unit, monkeypatch):
     job, failures = learnt(unit), [RuntimeError("out of memory")]
-    run = inference.ServedModel.outputs
+    run = inference.ServedModel._run
 
     def flaky(self, x):
         if failures:
@@ -169,7 +169,7 @@ def test_a_failed_warm_up_is_tried_again(unit, monkeypatch):
         return run(self, x)
 
     with predictor.Predictor(unit.path, "bars", check_s=0.01) as served:
-        monkeypatch.setattr(inference.ServedModel, "outputs", flaky)
+        monkeypatch.setattr(inference.ServedModel, "_run", flaky)
         work(unit, job)
         wait_until(lambda: served.round == 1)
     assert not failures

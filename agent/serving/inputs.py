@@ -1,0 +1,54 @@
+"""Checks what a caller passes to `predict`, and brings it to the task's own shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fleetlearn.samples import Array
+from fleetlearn.tasks.frames import resized_frame
+
+Inputs = ArrayLike | Sequence[ArrayLike]
+
+
+def exact_batch(x: Inputs, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    batch = np.asarray(x)
+    if batch.shape[1:] != shape:
+        wanted = "×".join(map(str, ("N", *shape)))
+        hint = " For one sample, pass x[None]." if batch.shape == shape else ""
+        raise ValueError(f"x has the shape {batch.shape}, but this task takes {wanted}.{hint}")
+    return _as_type(batch, dtype)
+
+
+def checked_frames(x: Inputs, shape: tuple[int, ...]) -> list[Array]:
+    """Each of any height and width, with the channels of `shape`."""
+    wanted = "×".join(map(str, ("H", "W", *shape[2:])))
+    if not isinstance(x, list | tuple) and (x := np.asarray(x)).ndim != len(shape) + 1:
+        is_one = x.ndim == len(shape) and x.shape[2:] == shape[2:]
+        hint = " For one frame, pass x[None]." if is_one else ""
+        raise ValueError(f"x has the shape {x.shape}, but this task takes N×{wanted}.{hint}")
+    frames = [np.asarray(frame) for frame in x]
+    for frame in frames:
+        if frame.ndim != len(shape) or frame.shape[2:] != shape[2:] or not frame.size:
+            raise ValueError(f"a frame has the shape {frame.shape}, but this task takes {wanted}.")
+    return [_as_type(frame, np.dtype(np.uint8)) for frame in frames]
+
+
+def fitted_frames(frames: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    batch = np.empty((len(frames), *shape), np.uint8)
+    for fitted, frame in zip(batch, frames, strict=True):
+        pixels = frame[..., 0] if shape[2:] == (1,) else frame
+        fitted[:] = resized_frame(pixels, *shape[:2]).reshape(shape)
+    return batch
+
+
+def _as_type(values: Array, dtype: np.dtype[Any]) -> Array:
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"x holds {values.dtype} values, not numbers.")
+    converted = values.astype(dtype) if values.dtype.kind != "f" or dtype.kind == "f" else None
+    if converted is None or (dtype.kind == "u" and (converted != values).any()):
+        raise ValueError(f"x holds {values.dtype} values, but images are uint8, from 0 to 255.")
+    return converted
