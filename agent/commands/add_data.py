@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from agent.home import home_option
-from agent.samples.readers.options import hint_options
+from agent.samples.readers.options import hint_options, label_options
 from agent.samples.readers.request import Hints, Request
 from fleetlink.io.unit_folder import UnitFolder
 
@@ -17,6 +17,7 @@ from fleetlink.io.unit_folder import UnitFolder
     is_flag=True,
     help="First drop the task's training and held-out samples, or with --test its test samples.",
 )
+@label_options
 @hint_options
 @home_option
 def command(
@@ -25,7 +26,9 @@ def command(
     """Add samples for a task. A running agent picks them up.
 
     PATH is an .npz file with x and y, a folder with a folder of images per class, GTSRB as it is
-    published, an idx file of images, or CSV for signals. A COLUMN is a name, or a number from 1.
+    published, an idx file of images, or CSV for signals. For masks and boxes it is a folder of
+    frames, a list of them, or a COCO file. For values it is a CSV file that names images.
+    A COLUMN is a name, or a number from 1.
     """
     from contextlib import closing
     from itertools import chain
@@ -54,6 +57,8 @@ def command(
     click.echo(f"Added {added.new:,} {'test ' * test}sample{'s' * (added.new != 1)} to {task}.")
     for taken, file in request.taken.items():
         click.echo(printable(f"Columns of {file}: {taken}."))
+    for line in request.note_lines():
+        click.echo(printable(f"{line}."))
     for count, what in [
         (added.replaced, f"Dropped the {{}} earlier {'test' if test else 'training and held-out'} samples."),
         (added.known, "Skipped {} already stored."),

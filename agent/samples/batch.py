@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fleetlearn.tasks import Boxes, Masks, kind_of
 from fleetlearn.tasks.values import finite
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import Unfit, UserError
 
 Array = NDArray[Any]
 BATCH_BYTES = 1 << 20  # large enough to hide Python's overhead, small enough for any unit
+_LONGEST_RUN = 100  # 5 s of video
 CUT_OFF = "cut off, as by a power loss"
 
 
@@ -55,6 +57,11 @@ def find_task(model: ModelSpec, task: str) -> str:
     raise UserError(f"the model {model.name} has no task {task!r}. Its tasks: {', '.join(model.tasks)}.")
 
 
+def has_places(spec: TaskSpec) -> bool:
+    """Whether its targets are masks or boxes."""
+    return isinstance(kind_of(spec).targets, Masks | Boxes)
+
+
 def input_dtype(spec: TaskSpec) -> np.dtype[Any]:
     return np.dtype("u1" if spec.input == "image" else "<f4")
 
@@ -75,6 +82,11 @@ def group_of(name: object) -> int:
 def own_groups(x: Array) -> NDArray[np.int64]:
     """For samples that have nothing to do with each other."""
     return np.array([digest(sample.tobytes()) for sample in x], np.int64)
+
+
+def run_length(frames: int) -> int:
+    """How many consecutive frames form a group: few enough that one or two such runs fit in the holdout."""
+    return max(1, min(frames // 13, 8), min(frames // 26, _LONGEST_RUN))
 
 
 def unlabelled(x: Array) -> Batch:

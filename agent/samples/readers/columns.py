@@ -16,7 +16,7 @@ from fleetlink.errors import Unfit
 NO_COLUMN = "none"
 TARGET = re.compile(r"(?:label|class|target)(?:_?(?:id|name|\d+))?")
 Y = re.compile(r"y_?\d*")
-_IGNORED = re.compile(r"id|index|row|unnamed_0|date|datetime|date_time|time(?:stamp)?(?:_[a-z]+)?")
+IGNORED_NAME = re.compile(r"id|index|row|unnamed_0|date|datetime|date_time|time(?:stamp)?(?:_[a-z]+)?")
 
 
 class Columns(NamedTuple):
@@ -55,7 +55,7 @@ def choose_columns(sheet: Sheet, spec: TaskSpec, request: Request) -> Columns:
         column
         for column, name in enumerate(names)
         if column not in aside
-        and not _IGNORED.fullmatch(name)
+        and not IGNORED_NAME.fullmatch(name)
         and (name if sheet.has_header else sheet.examples[column])
     ]
     if request.labelled or not inputs:

@@ -1,5 +1,6 @@
 """Finds the images under a folder, with their classes: from folder names, or from GTSRB's label file."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,7 +18,7 @@ from agent.samples.batch import (
     group_of,
     unlabelled,
 )
-from agent.samples.readers.images import SUFFIXES, read_image
+from agent.samples.readers.images import SUFFIXES, natural_order, read_image, read_picture
 from agent.samples.readers.request import Request
 from agent.samples.readers.sheet import Sheet
 from fleetlearn.tasks import kind_of
@@ -42,12 +43,23 @@ def read_images(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]
     if not request.labelled:
         return _inputs(_images_under(path, skipped) if path.is_dir() else [path], spec, bits)
     if not kind_of(spec).targets.is_label:
-        raise Unfit("this task needs values for each image, which folders do not give. Use an npz file")
+        raise Unfit(
+            "this task needs values for each image, which folders do not give. Name a CSV or npz file"
+        )
     if path.is_dir():
         return _batches(_find(path, spec, skipped), spec, skipped, bits)
     if (label := _class_of(path.absolute().parent, spec)) is None:
         raise Unfit("an image alone has no label. Put it in a folder that is named after its class")
     return _batches([_in_class(path, path.parent, label)], spec, skipped, bits)
+
+
+def frames_at_own_size(path: Path, bits: int | None) -> Iterator[tuple[str, Array]]:
+    top = path if path.is_dir() else path.parent
+    for file in sorted(filter(is_image, files_under(path)), key=natural_order) if path.is_dir() else [path]:
+        try:
+            yield str(file.relative_to(top)), read_picture(file, None, bits).pixels
+        except Unfit as error:
+            raise Unfit(f"{file.name} is {error}") from None
 
 
 def track_of(file_stem: str, label: int) -> int | None:
@@ -58,7 +70,7 @@ def track_of(file_stem: str, label: int) -> int | None:
 
 def _find(folder: Path, spec: TaskSpec, skipped: Skipped) -> Iterator[Found]:
     for _ in range(MAX_DEPTH):
-        files, folders = _entries(folder)
+        files, folders = entries(folder)
         classes = {inner: _class_of(inner, spec) for inner in folders}
         if any(label is not None for label in classes.values()):
             for file in files:
@@ -73,7 +85,7 @@ def _find(folder: Path, spec: TaskSpec, skipped: Skipped) -> Iterator[Found]:
         if (label := _class_of(folder.resolve(), spec)) is not None:
             yield from (_in_class(file, folder, label) for file in _images_under(folder, skipped))
             return
-        if any(map(_is_image, files)) and (labels := _gtsrb_labels(folder, spec)):
+        if any(map(is_image, files)) and (labels := _gtsrb_labels(folder, spec)):
             for file in _images_under(folder, skipped):
                 if file.stem in labels:
                     yield Found(file, labels[file.stem])
@@ -82,8 +94,8 @@ def _find(folder: Path, spec: TaskSpec, skipped: Skipped) -> Iterator[Found]:
             return
         filled = [inner for inner in folders if any(_images_under(inner, Skipped()))]
         if len(filled) != 1:
-            raise Unfit(_why_no_classes(filled, any(map(_is_image, files)), spec))
-        for file in filter(_is_image, files):
+            raise Unfit(_why_no_classes(filled, any(map(is_image, files)), spec))
+        for file in filter(is_image, files):
             skipped.note("outside any class folder", file)
         folder = filled[0]  # archives wrap their content, as in GTSRB/Final_Training/Images
 
@@ -125,18 +137,22 @@ def _gtsrb_labels(folder: Path, spec: TaskSpec) -> dict[str, int]:
     return {}
 
 
-def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    entries = sorted(entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__MACOSX")
-    return [entry for entry in entries if not entry.is_dir()], [entry for entry in entries if entry.is_dir()]
+def entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    found = sorted(entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__MACOSX")
+    return [entry for entry in found if not entry.is_dir()], [entry for entry in found if entry.is_dir()]
 
 
-def _is_image(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES and file.is_file()
+def is_readable(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
+
+
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES and os.path.isfile(file)  # noqa: PTH113  (it never raises)
 
 
 def _images_under(top: Path, skipped: Skipped) -> Iterator[Path]:
     for file in files_under(top):
-        if _is_image(file):
+        if is_image(file):
             yield file
         elif not file.match("GT-*.csv"):
             skipped.note("not JPEG, PNG or PPM", file)
@@ -150,7 +166,7 @@ def files_under(top: Path) -> Iterator[Path]:
         if folder.resolve() in seen:
             continue
         seen.add(folder.resolve())
-        files, folders = _entries(folder)
+        files, folders = entries(folder)
         waiting += reversed(folders)
         yield from files
 

@@ -1,13 +1,18 @@
 """Turns an image file of any size and mode into a task's pixels."""
 
+import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from agent.samples.batch import Array
 from agent.samples.readers.deep_images import to_8_bits
+from fleetlearn.tasks.frames import resized_frame
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit
 
@@ -24,21 +29,52 @@ _UPRIGHT: dict[object, Image.Transpose] = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = (5, 6, 7, 8)
+_FULL_SIZE = "size before draft"
+
+
+class Picture(NamedTuple):
+    file: Path
+    pixels: Array
+    size: tuple[int, int]
+    """The file's own width and height, once upright."""
+    orientation: object
+
+    @property
+    def is_turned(self) -> bool:
+        """Its EXIF tag has swapped its width and height."""
+        return self.orientation in _SIDEWAYS
 
 
 def read_image(path: Path, spec: TaskSpec, bits: int | None = None) -> Array:
-    """The whole picture, upright, stretched to the task's shape."""
-    height, width = spec.shape[:2]
+    return read_picture(path, spec, bits).pixels
+
+
+def read_picture(path: Path, spec: TaskSpec | None, bits: int | None = None) -> Picture:
+    """The whole picture, upright, stretched to the task's shape. Without a task, in RGB at its own size."""
+    with opened(path, 4 * max(spec.shape[:2]) if spec else None) as stored:
+        mode = "L" if spec and len(spec.shape) == 2 else "RGB"
+        image = _opaque(to_8_bits(stored, path, bits)).convert(mode)
+        (width, height), orientation = stored.info[_FULL_SIZE], orientation_of(stored)
+    pixels = np.asarray(upright(image, orientation))
+    size = (height, width) if orientation in _SIDEWAYS else (width, height)
+    return Picture(path, resized_frame(pixels, *spec.shape[:2]) if spec else pixels, size, orientation)
+
+
+@contextmanager
+def opened(path: Path, least_px: int | None = None) -> Iterator[Image.Image]:
+    """A JPEG may be decoded at a smaller scale, down to sides of `least_px`."""
     too_large = Unfit(f"too large an image, over {MAX_PIXELS // 10**6} megapixels")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of large sizes, which are checked here, and of odd EXIF
             with Image.open(path, formats=["JPEG", "PNG", "PPM"]) as stored:
-                stored.draft(None, (4 * max(width, height),) * 2)
+                stored.info[_FULL_SIZE] = stored.size
+                if least_px:
+                    stored.draft(None, (least_px, least_px))
                 if stored.width * stored.height > MAX_PIXELS:
                     raise too_large
-                image = _opaque(to_8_bits(stored, path, bits)).convert("RGB" if len(spec.shape) == 3 else "L")
-                turn = _UPRIGHT.get(stored.getexif().get(ExifTags.Base.Orientation))
+                yield stored
     except Unfit:
         raise
     except Image.DecompressionBombError:
@@ -47,8 +83,22 @@ def read_image(path: Path, spec: TaskSpec, bits: int | None = None) -> Array:
         raise Unfit("not readable by this user") from None
     except (OSError, ValueError, SyntaxError, EOFError):  # Pillow reports broken PNG chunks as SyntaxError
         raise Unfit("damaged, or not JPEG, PNG or PPM") from None
-    upright = image if turn is None else image.transpose(turn)
-    return np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def orientation_of(image: Image.Image) -> object:
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+def upright(image: Image.Image, orientation: object) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+
+
+def natural_order(path: Path) -> list[list[str | int]]:
+    """A sort key by which road9 comes before road10."""
+    return [
+        [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", part))]
+        for part in path.parts
+    ]
 
 
 def _opaque(image: Image.Image) -> Image.Image:

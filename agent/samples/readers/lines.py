@@ -1,6 +1,6 @@
 """A text file's lines, a few at a time, with the traces of a power cut marked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fleetlink.errors import Unfit
@@ -14,7 +14,10 @@ _NOT_TEXT = "this is not a text file in UTF-8, UTF-16 or Windows-1252. Save it a
 
 
 def find_encoding(path: Path) -> str:
-    if encoding := encoding_of(_telling_part(path)):
+    part = _telling_part(path)
+    if part.isascii() and part.translate(None, b"\t\r\n").decode().isprintable():
+        return "utf-8"  # a data set has thousands of such files, and guessing takes milliseconds
+    if encoding := encoding_of(part):
         return encoding
     raise Unfit(_NOT_TEXT)
 
@@ -34,6 +37,15 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 raise Unfit(f"a line is over the limit of {MAX_LINE_CHARS:,} characters. Use an npz file")
             started = True
             yield line
+
+
+def text_lines(path: Path, strip: Callable[[str], str] = str.strip) -> Iterator[tuple[int, str]]:
+    """With their numbers, and without empty lines and comments."""
+    if not path.stat().st_size:
+        return
+    for number, written in enumerate(read_lines(path, find_encoding(path)), 1):
+        if (line := strip(written.lstrip("\ufeff"))) and not line.startswith("#"):
+            yield number, line
 
 
 def _telling_part(path: Path) -> bytes:

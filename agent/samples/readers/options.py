@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -32,6 +33,28 @@ _OPTIONS = [
     click.option("--speed-unit", type=click.Choice(list(MPS_PER_UNIT)), help="If its name has none."),
     click.option("--bits", type=click.IntRange(8, 16), help="How many bits of a 16-bit image are filled."),
 ]
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_LABEL_OPTIONS = [
+    click.option(
+        "--frames", type=_FOLDER, help="Where the frames are that a table, list or COCO file names."
+    ),
+    click.option("--labels", type=_FOLDER, help="Where the frames' masks or boxes are."),
+    click.option(
+        "--classes",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="The names of the masks' values or colours, or of YOLO's numbers.",
+    ),
+    click.option(
+        "--ignore", multiple=True, metavar="VALUE", help="A mask's value, R,G,B or class not to learn."
+    ),
+]
+
+
+def label_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Above `hint_options`, it adds the hints that only labels need."""
+    for option in reversed(_LABEL_OPTIONS):
+        command = option(command)
+    return command
 
 
 def hint_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,7 +62,7 @@ def hint_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_hints(**given: Any) -> None:
-        hints = Hints(**{field.name: given.pop(field.name) for field in fields(Hints)})
+        hints = Hints(**{field.name: given.pop(field.name) for field in fields(Hints) if field.name in given})
         command(hints=hints, **given)
 
     decorated: Callable[..., None] = with_hints

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.samples.batch import Array, Batch, printable
+from agent.samples.batch import Array, Batch, has_places, printable
 from agent.samples.readers.request import Hints, Request
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit, UserError
@@ -17,6 +17,22 @@ def read_inputs(
     """Batches of inputs in the file's order. Labels are not needed."""
     request = Request(labelled=False, hints=hints or Hints(), input_names=list(input_names))
     return (batch.x for batch in read_batches(Path(path), spec, request))
+
+
+def read_frames(path: Path | str, bits: int | None = None) -> Iterator[tuple[str, Array]]:
+    """An image, or those under a folder in natural order: its path from there, and RGB at its own size."""
+    from agent.samples.readers.folders import frames_at_own_size
+
+    if not Path(path).exists():
+        raise UserError(f"{printable(str(path))} does not exist.")
+    try:
+        frames = frames_at_own_size(Path(path), bits)
+        if (first := next(frames, None)) is None:
+            raise Unfit("it holds no JPEG, PNG or PPM images")
+        yield first
+        yield from frames
+    except Unfit as error:
+        raise UserError(printable(f"{path}: {error}.")) from None
 
 
 def read_labelled(path: Path | str, spec: TaskSpec) -> Batch:
@@ -43,16 +59,20 @@ def read_batches(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch
 def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     # Imported here, since the daemon loads this package and has no use for Pillow.
     from agent.samples.readers import arrays, folders, images, tables
+    from agent.samples.readers.annotated import dense, values
 
     suffix = path.suffix.lower()
     if not path.is_dir() and not path.is_file():
         raise Unfit("this is a pipe or a device. Save the data to a file first")
+    if request.labelled and has_places(spec) and suffix not in (".npz", ".zip"):
+        return dense.read_dense(path, spec, request)
     if path.is_dir() and spec.input == "signal":
         return tables.read_csv_files(folders.files_under(path), spec, request)
     if path.is_dir() or suffix in images.SUFFIXES:
         return folders.read_images(path, spec, request)
     if suffix in (*tables.SUFFIXES, ".txt", ".dat"):
-        return tables.read_csv(path, spec, request)
+        names_images = request.labelled and spec.input == "image"
+        return (values.read_values if names_images else tables.read_csv)(path, spec, request)
     if suffix in (".npz", ".zip"):
         return arrays.read_npz(path, spec, request.labelled)
     if suffix == ".npy":

@@ -1,8 +1,12 @@
 """What the user asks of a reader, and what the reader has to tell about it afterwards."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agent.samples.batch import Skipped
+
+_MAX_NAMES = 20
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,11 @@ class Hints:
     speed_unit: str | None = None
     bits: int | None = None
     """How many bits of a 16-bit image the camera fills."""
+    frames: Path | None = None
+    labels: Path | None = None
+    classes: Path | None = None
+    ignore: tuple[str, ...] = ()
+    """Values, colours as R,G,B, or class names in a mask."""
 
 
 @dataclass
@@ -28,3 +37,15 @@ class Request:
     skipped: Skipped = field(default_factory=Skipped)
     taken: dict[str, str] = field(default_factory=dict)
     """Which columns were taken for what, and the first file where that was so."""
+    notes: dict[str, Counter[str]] = field(default_factory=dict)
+    """What else the reader has taken or assumed, and how often for what."""
+
+    def note(self, sentence: str, counted: str | None = None) -> None:
+        self.notes.setdefault(sentence, Counter()).update([counted] if counted else [])
+
+    def note_lines(self) -> list[str]:
+        lines = []
+        for sentence, counts in self.notes.items():
+            most = ", ".join(f"{name[:60]} {count:,}" for name, count in counts.most_common(_MAX_NAMES))
+            lines.append(sentence + (most and f": {most}") + ", ..." * (len(counts) > _MAX_NAMES))
+        return lines

@@ -22,17 +22,22 @@ Row = tuple[int, list[str]]
 
 
 class Sheet:
-    """`is_key` knows the names of some columns, to tell a header of numbered columns from data."""
+    """`is_key` knows the names of some columns, to tell a header of numbered columns from data.
 
-    def __init__(self, path: Path, is_key: Callable[[str], object]) -> None:
+    `is_data` knows the cells that no header holds. By default those are numbers.
+    """
+
+    def __init__(
+        self, path: Path, is_key: Callable[[str], object], is_data: Callable[[str], object] = marks
+    ) -> None:
         self._path, self._encoding = path, find_encoding(path)
         lines = _first(read_lines(path, self._encoding))
         self._separator, self._quote = _dialect(lines)
         preview = [row for row in self._split(lines) if row[1] != [TORN]]
-        header_line, self._header = _find_header(preview, is_key)
+        header_line, self._header = _find_header(preview, is_key, is_data)
         self._header = self._header or self._commented_header(lines, preview, header_line)
         preview = [row for row in preview if row[0] > header_line]
-        self._units = preview.pop(0)[1] if self._header and _starts_with_units(preview) else []
+        self._units = preview.pop(0)[1] if self._header and _starts_with_units(preview, is_data) else []
         self._first_line = preview[0][0] if preview else header_line + 1
         lengths = Counter(len(cells) for _, cells in preview).most_common(1)
         self.width = len(self._header) or (lengths[0][0] if lengths else 0)
@@ -162,11 +167,13 @@ def _dialect(lines: list[str]) -> tuple[str, str]:
     return dialect.delimiter or " ", dialect.quotechar or '"'
 
 
-def _find_header(preview: list[Row], is_key: Callable[[str], object]) -> Row:
+def _find_header(
+    preview: list[Row], is_key: Callable[[str], object], is_data: Callable[[str], object]
+) -> Row:
     """Without a header, no cells and the line before the data."""
     widest = max((sum(map(bool, cells)) for _, cells in preview), default=0)
     table = [row for row in preview if sum(map(bool, row[1])) > widest / 2]  # titles fill few cells
-    numeric = [any(map(marks, cells)) for _, cells in table]
+    numeric = [any(map(is_data, cells)) for _, cells in table]
     ranked = []
     for place, (line, cells) in enumerate(table):
         keyed = any(is_key(column_name(cell)) for cell in cells)
@@ -183,9 +190,9 @@ def _find_header(preview: list[Row], is_key: Callable[[str], object]) -> Row:
     return -negative_line, cells
 
 
-def _starts_with_units(rows: list[Row]) -> bool:
+def _starts_with_units(rows: list[Row], is_data: Callable[[str], object]) -> bool:
     """A row without numbers, that has words where the next has numbers."""
-    if len(rows) < 2 or any(map(marks, rows[0][1])):
+    if len(rows) < 2 or any(map(is_data, rows[0][1])):
         return False
     return any(
         marks(below) and not is_missing(cell) for cell, below in zip(rows[0][1], rows[1][1], strict=False)

@@ -81,7 +81,7 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
 
     for line, cells in sheet.rows():
         values = [sheet.number(cells[column], line) for column in columns.inputs] if cells else []
-        y = _target(sheet, [cells[column] for column in columns.targets], line, stored) if cells else []
+        y = read_target(sheet, [cells[column] for column in columns.targets], line, stored) if cells else []
         if cells is None or any(map(math.isnan, values + y)):
             if not columns.targets:
                 raise Unfit(f"line {line} {'lacks a value' if cells else 'was cut off'}")
@@ -113,7 +113,7 @@ def _samples(sheet: Sheet, columns: Columns, spec: TaskSpec, skipped: Skipped) -
     drop_window()
 
 
-def _target(sheet: Sheet, cells: list[str], line: int, stored: Targets) -> list[float]:
+def read_target(sheet: Sheet, cells: list[str], line: int, stored: Targets) -> list[float]:
     """NaN where a value is missing."""
     if not stored.is_label:
         return [sheet.number(cell, line) for cell in cells]

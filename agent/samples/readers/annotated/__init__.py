@@ -1,0 +1,1 @@
+"""Camera frames whose masks, boxes or values lie in other files."""
