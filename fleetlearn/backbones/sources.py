@@ -2,11 +2,13 @@
 
 from functools import lru_cache
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from fleetlearn.backbones.frozen import INPUT
+from fleetlearn.backbones.int8 import to_int8
 from fleetlearn.backbones.mobilenet import MobileNetV4
 from fleetlearn.tracing import trace
 from fleetlink.config.model_spec import FeatureMap, PartSpec
@@ -16,11 +18,11 @@ _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
 
 
 def frozen_graph(part: PartSpec) -> tuple[bytes, tuple[FeatureMap, ...]]:
-    return _from_hub(part.backbone or DEFAULT)
+    return _from_hub(part.backbone or DEFAULT, part.int8)
 
 
 @lru_cache(maxsize=1)
-def _from_hub(name: str) -> tuple[bytes, tuple[FeatureMap, ...]]:
+def _from_hub(name: str, int8: bool) -> tuple[bytes, tuple[FeatureMap, ...]]:
     from huggingface_hub import hf_hub_download
 
     module = MobileNetV4()
@@ -33,6 +35,9 @@ def _from_hub(name: str) -> tuple[bytes, tuple[FeatureMap, ...]]:
     axes = {INPUT: {0: "batch", 1: "height", 2: "width"}} | {
         name: {0: "batch", 2: f"{name}_height", 3: f"{name}_width"} for name in outputs
     }
+    if int8:
+        traced = trace(module, {INPUT: torch.zeros(1, 3, 64, 64)}, outputs, axes)
+        return to_int8(traced, 255 * np.array(_MEAN), 255 * np.array(_STD)).SerializeToString(), maps
     return trace(whole, {INPUT: frames}, outputs, axes).SerializeToString(), maps
 
 

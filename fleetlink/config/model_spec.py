@@ -36,6 +36,8 @@ class PartSpec(Section, frozen=True):
     """Layers that are neither trained nor sent, by their names in the module."""
     backbone: str | None = None
     """Under `pyramid`: a name on the model hub, an .onnx file, or `package.file:Class`."""
+    int8: bool = True
+    """Under `pyramid`: the default backbone computes in 8 bits. Others always compute as they are."""
     maps: tuple[FeatureMap, ...] = ()
     """Under `pyramid`: the backbone's feature maps, the finest first. `init` fills it in."""
     branches: dict[str, str] = field(default_factory=dict)
