@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import to_builtins
-
 from agent.core.clustering.election import Election
 from agent.core.clustering.vib import Vib
 from agent.core.learner import Learner
@@ -22,7 +20,7 @@ from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.geo import distance_m
 from fleetlink.protocol.messages import Report, ReportParcel
 from fleetlink.protocol.replica import Replica
-from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served, doubt_text
+from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_scores, describe_served, doubt_text
 from fleetlink.security.identity import Identity
 from fleetlink.security.redaction import redact
 from fleetlink.transport import topics
@@ -133,7 +131,7 @@ class Reporter:
             "training": self.learner.busy,
             "updates_trained": progress.updates_trained,
             "served": describe_served(self.serving.served, progress.scores, progress.scored_round),
-            "scores": to_builtins(progress.scores),
+            "scores": describe_scores(progress.scores),
             "scored_round": progress.scored_round if progress.scores else None,
             "problems": [doubt_text(doubt.reason, doubt.trust < 1)]
             if doubt and doubt.reason in DOUBTS

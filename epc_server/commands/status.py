@@ -6,7 +6,7 @@ import click
 
 from epc_server.folder.fleet import Fleet, fleet_argument
 from fleetlink.io.cli import json_option
-from fleetlink.protocol.served_status import score_text, served_text
+from fleetlink.protocol.served_status import served_text
 
 
 @click.command()
@@ -32,7 +32,7 @@ def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
         if score := status["scores"].get(task):
             cars = f"{score['cars']} car{'s' * (score['cars'] > 1)}"
             words.append(
-                f"round {score['round']} scores {score_text(score)} on the held-out samples of {cars}"
+                f"round {score['round']} scores {score['text']} on the held-out samples of {cars}"
             )
         if task in status["vouched"]:
             vouched = status["vouched"][task]

@@ -119,7 +119,7 @@ class Epc:
                     self._abandon_round(self.round.opened_at_s)
             case Restart():
                 self._out.store(RESTART, None)
-                self.assessment.accuracy.forget()
+                self.assessment.plateau.withdraw()
                 self._sign_policy()
                 self._issuer.restart(event)
                 self._abandon_round(now_s)
@@ -217,6 +217,7 @@ class Epc:
         self._inbox.prune(0, now_s)
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
+        self.assessment.save_scores()
         if (waiting_for := self._waits_for()) != self._waiting_for:
             self._waiting_for = waiting_for
             self._out.store("waiting_for", pack(waiting_for))
@@ -272,8 +273,8 @@ class Epc:
             senders=len(closed.senders),
             quorum=self._needed,
             seconds=round(now_s - closed.opened_at_s, 2),
-            accuracy=self.assessment.accuracy.close(before),
         )
+        self.assessment.on_round(before)
         self._replies.on_counted(closed.senders)
         self._sign_policy()
 
@@ -288,7 +289,7 @@ class Epc:
 
     def _sign_policy(self, above: int = -1, revoked: tuple[str, ...] = ()) -> None:
         """A revocation is for good, even one that a restored backup has never heard of."""
-        converged = self.assessment.accuracy.curves.converged_round is not None
+        converged = self.assessment.plateau.converged_round is not None
         finished = converged and self._wanted.settings.rounds.stop_at_convergence
         revoked = tuple(sorted({*self._wanted.revoked, *self.replica.policy.revoked, *revoked}))
         self._issuer.set_policy(

@@ -79,6 +79,7 @@ class Reliability:
         for task, served in report.served.items():
             kind = installed_kind(model.tasks[task]) if task in model.tasks else None
             chance = kind.chance_accuracy if kind else None
+            # Chance is known only for plain accuracy. With a metric of its own, a third car must decide.
             accuracy = served.score.accuracy if served.own and served.score else None
             if chance is not None and accuracy is not None and (accuracy - chance) / (1 - chance) < UNLEARNT:
                 self._unlearnt.add(report.vehicle)

@@ -23,6 +23,7 @@ TWIN_PROBLEM = "two units share this identity. Enrol each unit by its own name"
 UPGRADE_PROBLEM = "it runs another release than the EPC, and takes no part. It needs an upgrade"
 TWIN_MEMORY_S = 300.0
 STRANGER_PROBLEM = "the EPC does not know this car, as after a restore from an older backup. Enrol it again"
+LARGEST_SCORE = 1e100  # so that the sum over any fleet is finite
 STRANDED_S = 30.0  # an update that left its car this long ago and has not come is not on its way
 
 
@@ -62,9 +63,12 @@ def sound_scores(report: Report) -> dict[str, Score]:
 
 
 def _is_sound(score: Score | None) -> bool:
-    return score is None or (
-        score.samples >= 0 and 0 <= (score.accuracy or 0) <= 1 and math.isfinite(score.error or 0)
-    )
+    if score is None:
+        return True
+    _, value, is_share = score.headline
+    numbers = (score.accuracy or 0, score.error or 0, score.value or 0)
+    in_range = all(abs(number) < LARGEST_SCORE for number in numbers) and score.samples in range(1 << 32)
+    return in_range and (0 <= (value or 0) <= 1 or not is_share)
 
 
 class Roster:

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fleetlink.protocol.messages import LINKS
+from fleetlink.protocol.serving import figure_key
 
 ROLES = ("IN", "SE", "CH", "CM")
 
@@ -27,6 +28,13 @@ def _family(name: str, help: str, labels: str, rows: Iterable[tuple[Any, ...]]) 
         if value is not None:
             family.add_metric(values, value)
     return family
+
+
+def _figures(score: dict[str, Any] | None) -> Iterable[tuple[str, float | None]]:
+    """By their keys in JSON: the task's own metric, and a regression's mean absolute error."""
+    if score is None:
+        return ()
+    return ({"error": score.get("error")} | {figure_key(score["metric"]): score["value"]}).items()
 
 
 @dataclass(eq=False)
@@ -49,6 +57,11 @@ class _Fleet(Collector):
         roles = [car["role"] for car in cars.values() if car["present"]]
         yield _family("vehicles_present", "Cars heard lately.", "role", ((r, roles.count(r)) for r in ROLES))
         yield _family("accuracy_ratio", "The mean that cars report.", "task", state["accuracy"].items())
+        means = state["scores"].items()
+        values = ((task, *figure) for task, each in means for figure in _figures(each))
+        yield _family("score", "The mean that cars report, in the task's own metric.", "task metric", values)
+        for key, help in (("round", "The version that epc_score is of."), ("cars", "The cars behind it.")):
+            yield _family(f"score_{key}", help, "task", ((task, each[key]) for task, each in means))
         for name, help, key in (
             ("vehicle_round", "The version that a car holds.", "round"),
             ("vehicle_silence_seconds", "Time since a car's last report.", "heard_s_ago"),
@@ -66,6 +79,13 @@ class _Fleet(Collector):
         yield _family(
             "vehicle_accuracy_ratio", "Of the newest version that it scored.", "vehicle task", scores
         )
+        newest = (
+            (name, task, *figure)
+            for name, car in cars.items()
+            for task in state["tasks"]
+            for figure in _figures(car["scores"].get(task))
+        )
+        yield _family("vehicle_score", "Of the newest version that it scored.", "vehicle task metric", newest)
         served = [
             (name, task, each)
             for name, car in cars.items()
@@ -74,6 +94,8 @@ class _Fleet(Collector):
         ]
         rounds = ((name, task, each["round"]) for name, task, each in served)
         yield _family("vehicle_served_round", "The round that a car serves.", "vehicle task", rounds)
+        own = ((car, task, *figure) for car, task, each in served for figure in _figures(each["score"]))
+        yield _family("vehicle_served_score", "Of the model that it serves.", "vehicle task metric", own)
         for key, name in (("accuracy", "accuracy_ratio"), ("error", "error")):
             figures = ((car, task, (each["score"] or {}).get(key)) for car, task, each in served)
             yield _family(

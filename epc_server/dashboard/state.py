@@ -32,6 +32,7 @@ class LiveState:
                 self._history.catch_up()
                 began_s = time.thread_time()
                 about = {"name": self._fleet.path.name, "tasks": list(self._fleet.model().tasks)}
-                self._state = about | fleet_status(self._fleet) | self._history.for_page()
+                status = about | fleet_status(self._fleet)
+                self._state = status | self._history.for_page(status)
                 self._stale_at_s = time.monotonic() + max(FRESH_S, (time.thread_time() - began_s) / CPU_SHARE)
             return self._state

@@ -1,17 +1,14 @@
 """A fleet's status, read from its database, whether the EPC runs or not."""
 
 import time
-from collections import defaultdict
-from statistics import fmean
 from typing import Any
 
-from msgspec import to_builtins
-
 from epc_server.core import reliability
-from epc_server.core.accuracy import Curves
 from epc_server.core.issuer import THIN_PARTS
+from epc_server.core.plateau import stored_converged_round
 from epc_server.core.reliability import Strikes
 from epc_server.core.roster import LATELY_S, Account
+from epc_server.core.scores import stored_scores
 from epc_server.core.vouching import stored_judgements
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.history import fleet_replica
@@ -20,7 +17,7 @@ from fleetlink.io.files import disk_problem, is_in_use
 from fleetlink.io.store import StateStore
 from fleetlink.protocol.messages import Report
 from fleetlink.protocol.replica import Replica
-from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_served, doubt_text
+from fleetlink.protocol.served_status import DISPUTE, DOUBTS, describe_scores, describe_served, doubt_text
 from fleetlink.protocol.serving import EVERY_CAR
 from fleetlink.protocol.weighing import trust
 from fleetlink.wire import WIRE_FORMAT, stored_under, unpack
@@ -32,7 +29,9 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
     running = is_in_use(fleet.path)
     with fleet.store() as store, store.snapshot():
         replica = fleet_replica(store)
-        curves = unpack(store["curves"], Curves) if "curves" in store else Curves()
+        latest = stored_scores(store).latest(replica.version.lineage)
+        scores = {task: each.described() for task, each in latest.items() if task in replica.policy.model.tasks}
+        converged_round = stored_converged_round(store)
         waiting_for = unpack(store["waiting_for"], list[str]) if "waiting_for" in store else []
         if disk := disk_problem(fleet.path):  # the EPC cannot store that it cannot store
             waiting_for.insert(0, f"a disk that can be written: {disk}")
@@ -57,37 +56,16 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
         "model": replica.policy.model.name,
         "paused": not replica.is_learning,
         "waiting_for": [*(waiting_for if running else ["the EPC to start: `epc-server start`"]), *notes],
-        "accuracy": {task: curve[-1] for task, curve in curves.latest.items()},
-        "scores": _newest_scores(vehicles, replica.version.lineage),
+        "accuracy": {task: each["accuracy"] for task, each in scores.items() if "accuracy" in each},
+        "scores": scores,
         "vouched": {task: each.pick and each.pick.round for task, each in judgements.items()},
         "released": {
             "all" if name == EVERY_CAR else f"car {name}": pick and pick.round
             for name, pick in replica.policy.releases.items()
         },
-        "converged_round": curves.converged_round,
+        "converged_round": converged_round,
         "vehicles": vehicles,
     }
-
-
-def _newest_scores(vehicles: dict[str, dict[str, Any]], lineage: int) -> dict[str, dict[str, float]]:
-    """By task, the mean of the version that most cars have scored last."""
-    reported: defaultdict[str, defaultdict[int, list[dict[str, float]]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for car in vehicles.values():
-        for task, score in car["scores"].items() if not car["revoked"] else ():
-            if car["scored_round"] >= lineage:
-                reported[task][car["scored_round"]].append(score)
-    means = {}
-    for task, rounds in sorted(reported.items()):
-        lately = (number for number in rounds if number >= max(rounds) - 1)
-        number = max(lately, key=lambda number: (len(rounds[number]), number))
-        means[task] = {"round": number, "cars": len(rounds[number])} | {
-            key: fmean(values)
-            for key in ("accuracy", "error")
-            if (values := [score[key] for score in rounds[number] if key in score])
-        }
-    return means
 
 
 def _vehicle(store: StateStore, replica: Replica, name: str, is_revoked: bool, doubt: str) -> dict[str, Any]:
@@ -118,7 +96,7 @@ def _vehicle(store: StateStore, replica: Replica, name: str, is_revoked: bool, d
         "problems": [problem for problem, holds in problems.items() if holds],
         "waiting_for": list(report.waiting_for) if report else [],
         "served": describe_served(report.served, report.scores, report.scored_round) if report else {},
-        "scores": to_builtins(report.scores) if report else {},
+        "scores": describe_scores(report.scores) if report else {},
         "scored_round": report.scored_round if report and report.scores else None,
         "bytes": report.link_bytes if report else {},
         "position": dict(zip(("lat", "lon", "speed_mps", "heading_deg"), position, strict=True))

@@ -1,6 +1,5 @@
 """The numbers behind the report's charts, of a size that does not grow with the run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from epc_server.report.clusters import OFF
 from epc_server.report.run import Run
+from epc_server.report.scores import Series
 
 T = TypeVar("T")
 
@@ -17,14 +17,11 @@ LIFETIME_EDGES_S = (0, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800)
 
 def chart_data(run: Run) -> dict[str, Any]:
     times_s = np.linspace(run.start_s, max(run.end_s, run.start_s + 1), MAX_POINTS // 2)
-    curves: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for task, measure in run.accuracy.columns:
-        curves[task][measure] = thinned(sorted(run.accuracy.curves[task, measure].items()))
     lifetimes, _ = np.histogram(run.clusters.head_lifetimes_s, [*LIFETIME_EDGES_S, np.inf])
     return {
         "duration_s": run.end_s - run.start_s,
         "times_s": (times_s - run.start_s).round(1).tolist(),
-        "accuracy": curves,
+        "scores": {task: _score_chart(series) for task, series in run.scores.by_task.items()},
         "bytes": {link: total.round().tolist() for link, total in run.links.until(times_s).items()},
         "roles": _mean_roles(run, times_s),
         "sizes": sorted(run.clusters.seconds_at_size.items()),
@@ -40,6 +37,26 @@ def thinned(points: Sequence[T]) -> list[T]:
     if len(points) <= MAX_POINTS:
         return list(points)
     return [points[round(index)] for index in np.linspace(0, len(points) - 1, MAX_POINTS)]
+
+
+def _score_chart(all_series: list[Series]) -> dict[str, Any]:
+    """The task's own metric, and whatever shares its axis."""
+    first = all_series[0]
+    curves = [
+        {
+            "name": series.name,
+            "source": series.source,
+            "second": series.key not in (first.key, "accuracy"),
+            "points": [
+                [number, mean, series.text(mean), cars]
+                for number, (mean, cars) in thinned(sorted(series.points.items()))
+                if mean is not None
+            ],
+        }
+        for series in all_series
+        if series.is_share == first.is_share
+    ]
+    return {"is_share": first.is_share, "curves": curves}
 
 
 def _mean_roles(run: Run, times_s: Any) -> dict[str, list[float]]:

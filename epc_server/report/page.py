@@ -13,16 +13,6 @@ from fleetlink.io.files import write_atomically
 WEB = Path(__file__).parent / "web"
 _SOURCES = {path.name: path.read_text(encoding="utf-8") for path in WEB.iterdir()}
 """Read with the code, so that an upgrade during a long run cannot spoil its report."""
-MEASURE_NAMES = {
-    "own_mix": "own-mix",
-    "all_class": "all-class",
-    "error": "error",
-    "alone_own_mix": "own-mix, alone",
-    "alone_all_class": "all-class, alone",
-    "alone_error": "error, alone",
-    "reported": "reported",
-    "reported_error": "reported error",
-}
 
 
 def write_report(run: Run, folder: Path) -> Path:
@@ -44,9 +34,8 @@ def write_report(run: Run, folder: Path) -> Path:
         training_s=spread([each.training_s for each in updates if each.training_s is not None]),
         delivery_s=spread([each.delivery_s for each in updates if each.delivery_s is not None]),
         unseen=sum(each.trained_at_s is None for each in updates),
-        measure_names=MEASURE_NAMES,
         data=chart_data(run)
-        | {"drive": run.drive.for_map(run.clusters.cars, run.start_s), "measure_names": MEASURE_NAMES},
+        | {"drive": run.drive.for_map(run.clusters.cars, run.start_s)},
         **run.figures(),
     )
     write_atomically(folder / "report.html", page.encode())

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from epc_server.report.accuracy import AccuracyCurves
+import msgspec
+
 from epc_server.report.clusters import Clusters
 from epc_server.report.drive import DriveMap
 from epc_server.report.events import Entry, is_car
 from epc_server.report.links import Links
+from epc_server.report.scores import Scores
 from epc_server.report.updates import Updates
 from epc_server.report.wording import setting
 from fleetlink.protocol.served_status import DOUBTS
@@ -21,7 +23,7 @@ class Run:
         self.updates = Updates()
         self.clusters = Clusters()
         self.links = Links()
-        self.accuracy = AccuracyCurves()
+        self.scores = Scores()
         self.drive = DriveMap()
         self.start_s = self.end_s = 0.0
         self.cars: list[str] = []
@@ -48,7 +50,9 @@ class Run:
 
     def figures(self) -> dict[str, Any]:
         return {
-            "tasks": self.accuracy.figures(),
+            "tasks": self.scores.figures(),
+            "scores": {task: each.described() for task, each in self.scores.latest.items()},
+            "converged_round": self.scores.converged_round,
             "bytes": self.links.figures(),
             "updates": self.updates.figures(),
             "clusters": self.clusters.figures(),
@@ -86,7 +90,10 @@ class Run:
         self._happened(entry, f"issued version {entry['round']}: {entry['reason']}")
 
     def on_converged(self, entry: Entry) -> None:
-        self._happened(entry, f"the reported accuracy converged in round {entry['round']}")
+        self._happened(entry, f"the reported scores converged in round {entry['round']}")
+
+    def on_convergence_withdrawn(self, entry: Entry) -> None:
+        self._happened(entry, "the reported scores no longer count as converged")
 
     def on_served(self, entry: Entry) -> None:
         name = entry["vehicle"]
@@ -135,7 +142,7 @@ def analyse(entries: Iterable[Entry]) -> Run:
     """`entries` come in time order."""
     run = Run()
     takers: defaultdict[str, list[Callable[[Entry], None]]] = defaultdict(list)
-    for part in (run, run.updates, run.clusters, run.links, run.accuracy, run.drive):
+    for part in (run, run.updates, run.clusters, run.links, run.scores, run.drive):
         for method in dir(part):
             if method.startswith("on_"):
                 takers[method.removeprefix("on_")].append(getattr(part, method))
@@ -148,12 +155,12 @@ def analyse(entries: Iterable[Entry]) -> Run:
         try:
             for take in takers.get(entry["event"], ()):
                 take(entry)
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError, msgspec.ValidationError):
             run.unreadable_lines += 1  # whole as JSON, but not what its event should hold
     run.updates.finish(run.newest)
     run.clusters.finish(run.end_s)
-    run.accuracy.finish()
-    nodes.update(run.accuracy.cars, (vehicle for vehicle, _ in run.updates.all))
+    run.scores.finish()
+    nodes.update(*(series.cars for series in run.scores.series), (vehicle for vehicle, _ in run.updates.all))
     run.cars = sorted(filter(is_car, nodes))
     return run
 

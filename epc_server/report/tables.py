@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from epc_server.report.run import ROUND_FIELDS, Run
+from epc_server.report.scores import Series
 from epc_server.report.updates import Update
 
 Row = dict[str, Any]
@@ -23,16 +24,23 @@ def round_rows(run: Run) -> list[Row]:
     counted = Counter(update.counted_in for update in updates)
     late = Counter(update.counted_in for update in updates if update.counted_in != update.base + 1)
     lost = Counter(update.base + 1 for update in updates if update.why_lost)
-    columns = run.accuracy.columns
+    all_series = run.scores.series
     return [
         {"round": (number := each["round"]), "time_s": each["t"] - run.start_s}
         | {key: each[key] for key in ROUND_FIELDS if key not in ("t", "sha256")}
         | {"updates_counted": counted[number], "updates_late": late[number], "updates_lost": lost[number]}
         | {f"{link}_bytes": int(sizes[index]) for link, sizes in sent.items()}
-        | {"_".join(column): run.accuracy.curves[column].get(number) for column in columns}
+        | _scores_of(number, all_series)
         | {"encoder_sha256": each["sha256"]}
         for index, each in enumerate(run.rounds)
     ]
+
+
+def _scores_of(number: int, all_series: list[Series]) -> Row:
+    points = [(series, *series.points.get(number, (None, None))) for series in all_series]
+    return {series.column: mean for series, mean, _ in points} | {
+        f"{series.task}_reported_cars": cars for series, _, cars in points if series.source == "reported"
+    }
 
 
 def car_rows(run: Run) -> list[Row]:
@@ -59,7 +67,8 @@ def _car_row(run: Run, name: str, updates: list[Update]) -> Row:
             "median_delivery_s": _median(update.delivery_s for update in updates),
         }
         | {f"{link}_bytes": size for link, size in run.links.of(name).items()}
-        | {"_".join(column): run.accuracy.cars[name].get(column) for column in run.accuracy.columns}
+        | {series.column: series.cars.get(name) for series in run.scores.series}
+        | {"scored_round": run.scores.cars[name][0] if name in run.scores.cars else None}
         | {f"{task}_served_round": run.served.get(name, {}).get(task) for task in run.served_tasks}
     )
 

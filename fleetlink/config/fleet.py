@@ -34,7 +34,7 @@ class Rounds(Section, frozen=True):
     stop_at: Annotated[int, msgspec.Meta(ge=0)] = 0
     """Stop after this many rounds of learning. 0 never stops."""
     stop_at_convergence: bool = False
-    """Stop when every task's reported accuracy has changed by less than 0.005 three rounds in a row."""
+    """Stop when every task's reported score has stopped improving, for 30 rounds at least."""
 
     def __post_init__(self) -> None:
         if 0 < self.max_vehicles < self.min_vehicles:

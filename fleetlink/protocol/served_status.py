@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import to_builtins
-
 from fleetlink.protocol.serving import WHY, Score, Served
 
 DOUBTS = {
@@ -22,6 +20,27 @@ def doubt_text(reason: str, weighed_down: bool) -> str:
     return DOUBTS[reason] + ", so its updates count for little" * weighed_down
 
 
+def value_text(value: float | None, is_share: bool) -> str:
+    return "not finite" if value is None else f"{value:.1%}" if is_share else f"{value:.4g}"
+
+
+def describe_score(score: Score) -> dict[str, Any]:
+    """For JSON. Every page shows `text` as it is, so that none rounds in its own way."""
+    metric, value, higher_is_better = score.headline
+    text = value_text(value, higher_is_better)
+    return score.figures | {
+        "samples": score.samples,
+        "metric": metric,
+        "value": value,
+        "higher_is_better": higher_is_better,
+        "text": text if metric == "accuracy" or value is None else f"{metric} {text}",
+    }
+
+
+def describe_scores(scores: Mapping[str, Score]) -> dict[str, dict[str, Any]]:
+    return {task: describe_score(score) for task, score in scores.items()}
+
+
 def describe_served(
     served: Mapping[str, Served], scores: Mapping[str, Score], scored_round: int
 ) -> dict[str, Any]:
@@ -33,8 +52,8 @@ def describe_served(
             "own": each.own,
             "why": each.why,
             "reason": WHY.get(each.why, ""),
-            "score": to_builtins(each.score),
-            "candidate": {"round": scored_round, "score": to_builtins(scores[task])}
+            "score": each.score and describe_score(each.score),
+            "candidate": {"round": scored_round, "score": describe_score(scores[task])}
             if task in scores
             else None,
         }
@@ -48,15 +67,9 @@ def served_text(served: Mapping[str, Any]) -> str:
         return str(served["reason"])
     text = f"round {served['round']}" if served["trained"] else "untrained"
     text += ", trained on by this car" if served["own"] else ""
-    text += f", {score_text(served['score'])}" if served["score"] else ""
+    text += f", {served['score']['text']}" if served["score"] else ""
     if served["why"] not in ("accepted", "untrained"):
         text += f": {served['reason']}"
     if (newest := served["candidate"]) and (newest["round"] != served["round"] or served["own"]):
-        text += f" (round {newest['round']}: {score_text(newest['score'])})"
+        text += f" (round {newest['round']}: {newest['score']['text']})"
     return text
-
-
-def score_text(score: Mapping[str, Any]) -> str:
-    if score.get("accuracy") is not None:
-        return f"{score['accuracy']:.1%}"
-    return "not finite" if score.get("error") is None else f"error {score['error']:.3g}"

@@ -181,16 +181,18 @@ def test_learning_stops_at_a_round_count_and_goes_on_when_it_is_raised():
     assert {core.replica.version.number for core in road.cores.values()} == {3}
 
 
-def test_learning_stops_at_the_papers_convergence_rule():
-    accuracies = [0.5, 0.6, 0.604, 0.7, 0.704, 0.708, 0.706, 0.9, 0.9]
-
+def test_learning_stops_at_convergence_and_not_on_a_short_plateau():
     def train(name, job):
-        return TrainResult(random_step(name, job).parts, {"signs": Score(10, accuracies[job.round])})
+        accuracy = 0.5 if job.round < 10 else 0.7
+        return TrainResult(random_step(name, job).parts, {"signs": Score(10, accuracy)})
 
-    road = three_clusters({"rounds.stop_at_convergence": True, "rounds.min_interval_s": 8}, train=train)
-    road.run(90)
-    assert [line["round"] for line in road.events("converged")] == [6]
-    assert road["epc"].replica.version.number == 7
+    settings = {"rounds.stop_at_convergence": True, "rounds.min_interval_s": 1}
+    road = three_clusters(settings, layout=SMALL, train=train)
+    while not road.events("converged") and road.now_s < 600:
+        road.run(10)
+    road.run(10)
+    [converged] = road.events("converged")
+    assert 39 <= converged["round"] == road["epc"].replica.version.number - 1 <= 41
     assert all(core.replica.policy.paused for core in road.cores.values())
 
 

@@ -20,13 +20,9 @@ function strip(name, attendance) {
   });
 }
 
-function scoreText({ accuracy, error }) {
-  return accuracy != null ? as.percent(accuracy) : error != null ? `error ${as.number(error)}` : UNKNOWN;
-}
-
 function servedCell(served) {
   if (served?.round == null) return el("td", { "data-tip": served?.reason ?? "" }, UNKNOWN);
-  const words = [served.trained ? `round ${served.round}` : "untrained", ...(served.score ? [scoreText(served.score)] : [])];
+  const words = [served.trained ? `round ${served.round}` : "untrained", ...(served.score ? [served.score.text] : [])];
   return el("td", { "data-tip": served.reason }, words.join(", "));
 }
 
@@ -34,7 +30,7 @@ function servedCell(served) {
 function servingNotes(car) {
   const notable = ["refused", "earlier_trial", "trial_too_young", "unvouched", "released", "fetching"];
   return Object.entries(car.served).filter(([, { why }]) => notable.includes(why)).map(([task, { why, reason, candidate }]) => ({
-    text: `${task}: ${reason}${candidate ? ` (round ${candidate.round}: ${scoreText(candidate.score)})` : ""}`,
+    text: `${task}: ${reason}${candidate ? ` (round ${candidate.round}: ${candidate.score.text})` : ""}`,
     look: why === "refused" ? "bad" : "",
   }));
 }

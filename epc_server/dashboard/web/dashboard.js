@@ -19,7 +19,7 @@ function drawTiles(cars, present) {
   const taskTile = (task) => {
     const score = state.scores[task];
     if (!score) return tile(task, UNKNOWN, "no car has reported");
-    return tile(task, scoreText(score), `round ${score.round}, on ${score.cars} of the cars`);
+    return tile(task, score.text, score.basis);
   };
   byId("tiles").replaceChildren(
     tile("Round", `${state.round}`, last ? `${last.vehicles} counted, in ${as.duration(last.seconds)}` : "none closed yet"),
@@ -54,13 +54,26 @@ function drawMap(present) {
   map.draw();
 }
 
+// Shares have one axis. Each error has its own unit, and so its own chart.
+function drawScores() {
+  const curves = Object.entries(state.curves).map(([task, points], i) => ({
+    name: `${task}, ${points.at(-1)?.metric}`, colour: `var(--${TASK_COLOURS[i % TASK_COLOURS.length]})`,
+    isShare: points.at(-1)?.higher_is_better,
+    points: points.filter(({ value }) => value !== null).map(({ round, value, text, cars }) => [round, value, `${text}, ${as.count(cars, "car")}`]),
+  })).filter(({ points }) => points.length);
+  const shares = curves.filter(({ isShare }) => isShare), errors = curves.filter(({ isShare }) => !isShare);
+  const charts = [...(shares.length || !errors.length ? [shares] : []), ...errors.map((curve) => [curve])];
+  const boxes = charts.map(() => el("div", { class: "chart" }));
+  byId("scores").replaceChildren(...charts.map((chart, i) => el("div", { class: "card" },
+    el("h3", {}, "Scores, as the cars report them", el("span", { class: "soft" }, chart === shares ? "" : " (lower is better)")), boxes[i])));
+  charts.forEach((chart, i) =>
+    lineChart(boxes[i], chart, chart === shares ? { top: 1, format: as.percent, empty: "No car has reported a score." } : {}));
+}
+
 function drawCharts() {
   const empty = "No round has closed yet.";
   const points = (value) => state.rounds.map((each) => [each.round, value(each)]).filter(([, y]) => y != null);
-  lineChart(byId("accuracy"), state.tasks.map((task, i) => ({
-    name: task, colour: `var(--${TASK_COLOURS[i % TASK_COLOURS.length]})`,
-    points: points((each) => each.accuracy[task]).map(([round, y]) => [round - 1, y]), // a round brings the scores of the version before
-  })), { top: 1, format: as.percent, empty: state.rounds.length ? "No car has reported an accuracy." : empty });
+  drawScores();
   attendanceChart(byId("rounds"), (key) => points((each) => each[key]), empty);
   const links = Object.entries(LINKS).map(([link, look]) => ({ ...look, points: points((each) => each.bytes[link]) }));
   lineChart(byId("bytes"), links, { format: as.size, whole: true, empty });

@@ -31,7 +31,7 @@ function plot(box, highest, { format = as.number, whole = false, xTitle = "" }) 
   return { svg, y, floor, right, format, xLabel: (x, text) => label(x, floor + 16, text) };
 }
 
-// series: [{name, colour, points: [[x, y], ...], dashed}]. With `clock`, x is seconds; else it is a round.
+// series: [{name, colour, points: [[x, y, tip], ...], dashed}]. With `clock`, x is seconds; else it is a round.
 function lineChart(box, series, options = {}) {
   series = series.filter((each) => each.points.length);
   if (!series.length) return box.replaceChildren(el("p", { class: "soft" }, options.empty ?? "Nothing recorded."));
@@ -61,7 +61,7 @@ function lineChart(box, series, options = {}) {
   svg.onpointermove = (event) => {
     const wanted = from + ((event.offsetX - PLOT.left) / (right - PLOT.left)) * (to - from);
     const at = xs.reduce((best, each) => (Math.abs(each - wanted) < Math.abs(best - wanted) ? each : best));
-    const values = series.flatMap(({ name, points }) => points.filter(([a]) => a === at).map(([, b]) => `${name}: ${format(b)}`));
+    const values = series.flatMap(({ name, points }) => points.filter(([a]) => a === at).map(([, b, tip]) => `${name}: ${tip ?? format(b)}`));
     showTip(event, [clock ? as.clock(at) : `round ${at}`, ...values].join("\n"));
   };
   const keys = series.map(({ name, colour, dashed }) =>

@@ -30,6 +30,7 @@ const LINKS = {
 
 const as = {
   number: (value) => `${+value.toPrecision(value < 1000 ? 3 : 15)}`,
+  count: (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`,
   percent: (share) => `${+(100 * share).toFixed(1)}%`,
   size(bytes) {
     const power = Math.max(0, Math.min(4, Math.floor(Math.log10(bytes || 1) / 3)));

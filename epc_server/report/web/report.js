@@ -1,22 +1,20 @@
 "use strict";
 
 const data = JSON.parse(byId("data").textContent);
-const MEASURE_COLOURS = { own_mix: "blue", all_class: "orange", error: "blue", reported: "green", reported_error: "green" };
 
-function drawAccuracy(box) {
-  const curves = Object.entries(data.accuracy[box.dataset.task]);
-  const accuracies = curves.filter(([measure]) => !measure.endsWith("error"));
-  const series = (accuracies.length ? accuracies : curves).map(([measure, points]) => ({
-    name: data.measure_names[measure],
-    colour: `var(--${MEASURE_COLOURS[measure.replace("alone_", "")]})`,
-    dashed: measure.startsWith("alone_"),
-    points,
+function drawScores(box) {
+  const { curves, is_share } = data.scores[box.dataset.task];
+  const series = curves.map(({ name, source, second, points }) => ({
+    name,
+    colour: `var(--${source === "reported" ? (second ? "violet" : "green") : second ? "orange" : "blue"})`,
+    dashed: source === "alone",
+    points: points.map(([round, value, text, cars]) => [round, value, `${text}, ${as.count(cars, "car")}`]),
   }));
-  lineChart(box, series, accuracies.length ? { top: 1, format: as.percent } : {});
+  lineChart(box, series, is_share ? { top: 1, format: as.percent } : {});
 }
 
 function drawCharts() {
-  document.querySelectorAll("[data-task]").forEach(drawAccuracy);
+  document.querySelectorAll("[data-task]").forEach(drawScores);
   const overTime = (values) => values.map((value, i) => [data.times_s[i], value]);
   const shaded = data.gaps.filter(([node]) => node === "epc").map(([, from, to]) => [from, to]);
   const links = Object.entries(LINKS).map(([link, look]) => ({ ...look, points: overTime(data.bytes[link]) }));

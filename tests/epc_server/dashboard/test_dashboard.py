@@ -144,7 +144,7 @@ def test_history_follows_the_log_through_rotation_and_starts_again_with_a_trial(
     log, history = EventLog(tmp_path, "epc", 0.01), RecentRounds(tmp_path)
     log.write("run", trial=0)
     for number in range(1, 150):
-        log.write("round", round=number, vehicles=2, senders=2, quorum=2, seconds=1, accuracy={})
+        log.write("round", round=number, vehicles=2, senders=2, quorum=2, seconds=1)
         if number % 11 in (0, 1):
             history.catch_up()
     history.catch_up()
@@ -163,7 +163,7 @@ def test_six_cars_on_a_map_behind_a_token(road, tmp_path):
             assert page.locator("[data-car]").count() == 6
             assert page.locator("[data-car=a] .counted").count() == len(road.events("round"))
             assert browser.coloured_pixels(page) > 100
-            for chart in ("#accuracy", "#rounds", "#bytes"):
+            for chart in ("#scores", "#rounds", "#bytes"):
                 assert page.locator(f"{chart} path").count() > 0
             page.check("#only-missed")
             assert page.locator("[data-car] td:first-child").all_inner_texts() == ["empty", "gone", "slow"]

@@ -123,7 +123,7 @@ def test_the_final_figure_is_the_whole_test_sets_and_the_curve_keeps_to_its_own(
     assert run.figures()["tasks"] == {
         "t": {"own_mix": 0.8, "all_class": 0.4, "converged_round": 4, "alone": alone}
     }
-    assert run.accuracy.curves["t", "own_mix"][5] == 0.504
+    assert run.scores.series[0].points[5] == (0.504, 1)
 
 
 @pytest.mark.parametrize(

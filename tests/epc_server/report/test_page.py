@@ -43,7 +43,7 @@ def road():
             "event": "scores",
             "vehicle": "a",
             "round": 1,
-            "tasks": {MARKUP: {"error": 2}},
+            "tasks": {MARKUP: {"samples": 9, "error": 2}},
         }
     )
     return road

@@ -1,0 +1,176 @@
+"""Scores by task, round and car: on the bench's test set, and as the cars report them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from epc_server.core.scores import Point, ScoreBook
+from epc_server.report.events import Entry
+from fleetlink.protocol.convergence import converged_round
+from fleetlink.protocol.served_status import value_text
+from fleetlink.protocol.serving import Score, figure_key
+
+Source = Literal["test", "alone", "reported"]
+SOURCES: tuple[Source, ...] = ("test", "alone", "reported")
+_BUILT_IN = {
+    "own_mix": ("own-mix", True),
+    "all_class": ("all-class", True),
+    "accuracy": ("accuracy", True),
+    "miou": ("mIoU", True),
+    "map50": ("mAP50", True),
+    "rmse": ("RMSE", False),
+    "error": ("error", False),
+}
+"""By its key in JSON, a metric's name and whether it is a share, of which higher is better."""
+_LINEAGE_BEGINS = ("rollback", "new trial", "restored from a backup", "the round failed")
+
+
+@dataclass
+class Series:
+    """One figure of one task, from one source."""
+
+    task: str
+    source: Source
+    key: str
+    metric: str
+    is_share: bool
+    points: dict[int, tuple[float | None, int]] = field(default_factory=dict)
+    """By round, the mean and the number of cars."""
+    final: tuple[int, float | None, int] | None = None
+    """Round, mean and cars. A bench's is of the whole test set, and its curve may be of a part."""
+    cars: dict[str, float | None] = field(default_factory=dict)
+    """Each car's latest."""
+
+    @property
+    def measure(self) -> str:
+        if self.source == "test":
+            return self.key
+        return "reported" if (self.source, self.key) == ("reported", "accuracy") else f"{self.source}_{self.key}"
+
+    @property
+    def column(self) -> str:
+        return f"{self.task}_{self.measure}"
+
+    @property
+    def name(self) -> str:
+        return {"test": "{}", "alone": "{}, alone", "reported": "reported {}"}[self.source].format(self.metric)
+
+    @property
+    def final_value(self) -> float | None:
+        return self.final[1] if self.final else None
+
+    def text(self, value: float | None) -> str:
+        return value_text(value, self.is_share)
+
+
+class Reported:
+    """The `scores` events of a log, added up as the EPC adds them up for its status."""
+
+    def __init__(self) -> None:
+        self.book = ScoreBook()
+        self.lineage = 0
+        self.cars: dict[str, tuple[int, dict[str, Score]]] = {}
+        """Each car's latest, with their round."""
+
+    def on_scores(self, entry: Entry) -> None:
+        name, number = entry["vehicle"], int(entry["round"])
+        scores = msgspec.convert(entry["tasks"], dict[str, Score])
+        last, earlier = self.cars.get(name, (-1, {}))
+        if number != last:  # an EPC that lost power may log a score again
+            self.cars[name] = number, earlier | scores
+            for task, score in scores.items():
+                self.book.add(task, number, score)
+
+    def on_reissued(self, entry: Entry) -> None:
+        if entry["reason"] in _LINEAGE_BEGINS:
+            self.lineage = entry["round"]
+
+
+class Scores(Reported):
+    def __init__(self) -> None:
+        super().__init__()
+        self.latest: dict[str, Point] = {}
+        """As in the EPC's status."""
+        self.converged_round: int | None = None
+        self._series: dict[tuple[str, Source, str], Series] = {}
+
+    def on_test(self, entry: Entry, source: Source = "test") -> None:
+        cars, number = entry["cars"], entry["round"]
+        for key in next(iter(cars.values()), {}):
+            if not isinstance(mean := entry.get(key, ()), int | float | None):
+                continue
+            series = self._of(entry["task"], source, key)
+            series.final = number, mean, len(cars)
+            if not entry["final"] or number not in series.points:  # curves keep to one test set
+                series.points[number] = mean, len(cars)
+            series.cars |= {name: figures[key] for name, figures in cars.items()}
+
+    def on_test_alone(self, entry: Entry) -> None:
+        self.on_test(entry, "alone")
+
+    def on_converged(self, entry: Entry) -> None:
+        self.converged_round = entry["round"]
+
+    def on_convergence_withdrawn(self, entry: Entry) -> None:
+        self.converged_round = None
+
+    def finish(self) -> None:
+        self.latest = self.book.latest(self.lineage)
+        for task in self.book.sums:
+            curve = self.book.curve(task, self.lineage)
+            for point in curve:
+                for key, value in point.score.figures.items():
+                    series = self._of(task, "reported", key)
+                    series.points[point.round] = value, point.cars
+                    series.final = (point.round, value, point.cars) if point.round >= self.lineage else None
+            metric, _, is_share = curve[-1].score.headline
+            for source in SOURCES:  # a user's own metric is known only by what cars report
+                if named := self._series.get((task, source, figure_key(metric))):
+                    named.metric, named.is_share = metric, is_share
+        for name, (_, scores) in self.cars.items():
+            for task, score in scores.items():
+                for key, value in score.figures.items():
+                    if reported := self._series.get((task, "reported", key)):
+                        reported.cars[name] = value
+
+    @property
+    def series(self) -> list[Series]:
+        """Each task's first is the one that it is judged by."""
+        return sorted(self._series.values(), key=lambda each: (each.task, SOURCES.index(each.source)))
+
+    @property
+    def by_task(self) -> dict[str, list[Series]]:
+        tasks = defaultdict(list)
+        for series in self.series:
+            tasks[series.task].append(series)
+        return dict(tasks)
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        tasks: dict[str, dict[str, Any]] = {}
+        for task, all_series in self.by_task.items():
+            paper = self.papers_round(task)
+            figures = tasks[task] = {"converged_round": paper if self._has_own_mix(task) else self.converged_round}
+            for series in all_series:
+                if series.source == "alone":
+                    tasks[task].setdefault("alone", {})[series.key] = series.final_value
+                else:
+                    figures[series.measure] = series.final_value
+        return tasks
+
+    def papers_round(self, task: str) -> int | None:
+        """The paper's rule looks at rounds in a row, so a curve of every fifth round cannot answer."""
+        if not self._has_own_mix(task):
+            return None
+        curve = {number: mean for number, (mean, _) in self._series[task, "test", "own_mix"].points.items()}
+        in_a_row = (curve.get(number) for number in range(min(curve), max(curve) + 1))
+        return converged_round([float("nan") if mean is None else mean for mean in in_a_row], min(curve))
+
+    def _has_own_mix(self, task: str) -> bool:
+        return (task, "test", "own_mix") in self._series
+
+    def _of(self, task: str, source: Source, key: str) -> Series:
+        if (task, source, key) not in self._series:
+            self._series[task, source, key] = Series(task, source, key, *_BUILT_IN.get(key, (key, False)))
+        return self._series[task, source, key]
