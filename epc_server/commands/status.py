@@ -31,9 +31,7 @@ def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
         words = []
         if score := status["scores"].get(task):
             cars = f"{score['cars']} car{'s' * (score['cars'] > 1)}"
-            words.append(
-                f"round {score['round']} scores {score['text']} on the held-out samples of {cars}"
-            )
+            words.append(f"round {score['round']} scores {score['text']} on the held-out samples of {cars}")
         if task in status["vouched"]:
             vouched = status["vouched"][task]
             words.append(f"the fleet vouches for {'no round yet' if vouched is None else f'round {vouched}'}")

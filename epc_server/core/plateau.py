@@ -15,6 +15,8 @@ SWING = 4  # times the gain: a score that falls or swings by more has not settle
 
 
 class _Verdict(Message, frozen=True):
+    unused: dict[str, list[float]] = {}  # noqa: RUF012
+    """Fields are stored by position, and release 0.1 kept its curves here."""
     converged_round: int | None = None
 
 
@@ -63,4 +65,4 @@ class Plateau:
 
     def _keep(self, round: int | None) -> None:
         self.converged_round = round
-        self._out.store(KEY, pack(_Verdict(round)))
+        self._out.store(KEY, pack(_Verdict(converged_round=round)))

@@ -10,9 +10,10 @@ import msgspec
 
 from epc_server.core.rounds import Round, median_norm
 from fleetlearn.tasks import installed_kind
-from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import MAX_DOUBTS, Doubt, LabelCheck, Report
+from fleetlink.protocol.serving import Score
 from fleetlink.protocol.weighing import OPPOSED, agreements, stands_out
 from fleetlink.weights.codec import decode_parts
 from fleetlink.wire import Stored, pack, stored_under, unpack
@@ -77,11 +78,7 @@ class Reliability:
     def on_scores(self, report: Report, model: ModelSpec) -> None:
         self._checks[report.vehicle] = report.label_checks
         for task, served in report.served.items():
-            kind = installed_kind(model.tasks[task]) if task in model.tasks else None
-            chance = kind.chance_accuracy if kind else None
-            # Chance is known only for plain accuracy. With a metric of its own, a third car must decide.
-            accuracy = served.score.accuracy if served.own and served.score else None
-            if chance is not None and accuracy is not None and (accuracy - chance) / (1 - chance) < UNLEARNT:
+            if served.own and served.score and _is_guessing(served.score, model.tasks.get(task)):
                 self._unlearnt.add(report.vehicle)
 
     def judge(self, closed: Round) -> None:
@@ -154,6 +151,13 @@ class Reliability:
             return self.trusts_labels(name), sum(evidence)
 
         return min(sorted(closed.vehicles, reverse=True), key=standing)
+
+
+def _is_guessing(score: Score, task: TaskSpec | None) -> bool:
+    """A kind knows what guessing scores in its own metric, but not in one that a task has chosen."""
+    kind = installed_kind(task) if task and task.metric is None else None
+    chance, (_, value, is_share) = kind.chance_accuracy if kind else None, score.headline
+    return is_share and chance is not None and value is not None and value - chance < UNLEARNT * (1 - chance)
 
 
 def _fits(check: LabelCheck | None) -> bool:

@@ -61,7 +61,9 @@ class ScoreBook(msgspec.Struct):
         """Once for each car."""
         metric, _, higher = score.headline
         sums = self.sums.setdefault(task, {}).setdefault(round, [])
-        total = next((each for each in sums if (each.metric, each.higher_is_better) == (metric, higher)), None)
+        total = next(
+            (each for each in sums if (each.metric, each.higher_is_better) == (metric, higher)), None
+        )
         if total is None:
             sums.append(total := _Sum(metric, higher))
         total.add(score)

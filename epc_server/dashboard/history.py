@@ -50,8 +50,12 @@ class RecentRounds:
         curves = {}
         for task in status["tasks"]:
             last = status["scores"].get(task)
-            points = [each.described() for each in thinned(self._scores.book.curve(task, self._scores.lineage))]
-            curves[task] = [each for each in points if each["round"] < last["round"]] + [last] if last else points
+            points = [
+                each.described() for each in thinned(self._scores.book.curve(task, self._scores.lineage))
+            ]
+            curves[task] = (
+                [each for each in points if each["round"] < last["round"]] + [last] if last else points
+            )
         return {"rounds": thinned(list(self.rounds)), "attendance": list(self.attendance), "curves": curves}
 
     def _take(self, line: bytes) -> None:
@@ -69,8 +73,5 @@ class RecentRounds:
                 self.attendance.append(entry)
             elif entry["event"] == "round":
                 taken = self.attendance and self.attendance[-1]["round"] == entry["round"]
-                kept = {
-                    key: entry[key]
-                    for key in ("t", "round", "vehicles", "senders", "quorum", "seconds")
-                }
+                kept = {key: entry[key] for key in ("t", "round", "vehicles", "senders", "quorum", "seconds")}
                 self.rounds.append(kept | {"bytes": self.attendance[-1]["bytes"] if taken else {}})

@@ -30,7 +30,9 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
     with fleet.store() as store, store.snapshot():
         replica = fleet_replica(store)
         latest = stored_scores(store).latest(replica.version.lineage)
-        scores = {task: each.described() for task, each in latest.items() if task in replica.policy.model.tasks}
+        scores = {
+            task: each.described() for task, each in latest.items() if task in replica.policy.model.tasks
+        }
         converged_round = stored_converged_round(store)
         waiting_for = unpack(store["waiting_for"], list[str]) if "waiting_for" in store else []
         if disk := disk_problem(fleet.path):  # the EPC cannot store that it cannot store

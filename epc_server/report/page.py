@@ -34,8 +34,7 @@ def write_report(run: Run, folder: Path) -> Path:
         training_s=spread([each.training_s for each in updates if each.training_s is not None]),
         delivery_s=spread([each.delivery_s for each in updates if each.delivery_s is not None]),
         unseen=sum(each.trained_at_s is None for each in updates),
-        data=chart_data(run)
-        | {"drive": run.drive.for_map(run.clusters.cars, run.start_s)},
+        data=chart_data(run) | {"drive": run.drive.for_map(run.clusters.cars, run.start_s)},
         **run.figures(),
     )
     write_atomically(folder / "report.html", page.encode())

@@ -47,7 +47,9 @@ class Series:
     def measure(self) -> str:
         if self.source == "test":
             return self.key
-        return "reported" if (self.source, self.key) == ("reported", "accuracy") else f"{self.source}_{self.key}"
+        return (
+            "reported" if (self.source, self.key) == ("reported", "accuracy") else f"{self.source}_{self.key}"
+        )
 
     @property
     def column(self) -> str:
@@ -55,7 +57,9 @@ class Series:
 
     @property
     def name(self) -> str:
-        return {"test": "{}", "alone": "{}, alone", "reported": "reported {}"}[self.source].format(self.metric)
+        return {"test": "{}", "alone": "{}, alone", "reported": "reported {}"}[self.source].format(
+            self.metric
+        )
 
     @property
     def final_value(self) -> float | None:
@@ -151,7 +155,9 @@ class Scores(Reported):
         tasks: dict[str, dict[str, Any]] = {}
         for task, all_series in self.by_task.items():
             paper = self.papers_round(task)
-            figures = tasks[task] = {"converged_round": paper if self._has_own_mix(task) else self.converged_round}
+            figures = tasks[task] = {
+                "converged_round": paper if self._has_own_mix(task) else self.converged_round
+            }
             for series in all_series:
                 if series.source == "alone":
                     tasks[task].setdefault("alone", {})[series.key] = series.final_value

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from epc_server.core.commands import RESTART
+from epc_server.core.scores import SCORES
 from epc_server.folder.forgotten import FORGOTTEN, Eraser
 from epc_server.folder.orders import PAUSED, REVOKED, TRIAL
 from epc_server.report.events import parse_events, read_events
@@ -38,7 +39,7 @@ def erase_records(store: StateStore, name: str) -> int:
         and not key.startswith(_SHUT_OUT_BY + _NOT_OF_CARS)
         and key not in (PAUSED, RESTART, TRIAL)
     ]
-    store.change(dict.fromkeys(own))
+    store.change(dict.fromkeys([*own, SCORES]))  # a mean may be of this car alone
     for member, packed in stored_under(store, "report/"):
         if name.encode() in packed and (report := unpack(packed, Report)).head == name:
             store.amend(f"report/{member}", pack(replace(report, head=None)))

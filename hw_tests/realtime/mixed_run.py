@@ -95,9 +95,10 @@ def blank_figures(name: str, plan: Plan) -> dict[str, Any]:
 def _deeds(name: str, logged: Run) -> dict[str, Any]:
     seconds = logged.clusters.cars[name].seconds
     updates = [update for update in logged.updates.all.values() if update.vehicle == name]
-    tasks: dict[str, dict[str, float]] = {}
-    for (task, measure), value in logged.accuracy.cars[name].items():
-        tasks.setdefault(task, {})[measure] = value
+    tasks: dict[str, dict[str, float | None]] = {}
+    for series in logged.scores.series:
+        if name in series.cars:
+            tasks.setdefault(series.task, {})[series.measure] = series.cars[name]
     return {
         "member_s": round(seconds["CM"], 1),
         "head_s": round(seconds["CH"], 1),
