@@ -54,7 +54,7 @@ def _score_chart(all_series: list[Series]) -> dict[str, Any]:
             ],
         }
         for series in all_series
-        if series.is_share == first.is_share
+        if series.key == first.key or (series.is_share and first.is_share)
     ]
     return {"is_share": first.is_share, "curves": curves}
 

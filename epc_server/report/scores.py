@@ -1,5 +1,6 @@
 """Scores by task, round and car: on the bench's test set, and as the cars report them."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,8 +13,13 @@ from fleetlink.protocol.convergence import converged_round
 from fleetlink.protocol.served_status import value_text
 from fleetlink.protocol.serving import Score, figure_key
 
-Source = Literal["test", "alone", "reported"]
-SOURCES: tuple[Source, ...] = ("test", "alone", "reported")
+Source = Literal["test", "without_data", "alone", "reported"]
+SOURCES: dict[Source, str] = {
+    "test": "{}",
+    "without_data": "{}, without data",
+    "alone": "{}, alone",
+    "reported": "reported {}",
+}
 _BUILT_IN = {
     "own_mix": ("own-mix", True),
     "all_class": ("all-class", True),
@@ -35,7 +41,10 @@ class Series:
     source: Source
     key: str
     metric: str
-    is_share: bool
+    is_share: bool | None
+    """False for an error. None for a user's metric that no car has reported."""
+    leads: bool = False
+    """Cars judge the task by it."""
     points: dict[int, tuple[float | None, int]] = field(default_factory=dict)
     """By round, the mean and the number of cars."""
     final: tuple[int, float | None, int] | None = None
@@ -57,16 +66,20 @@ class Series:
 
     @property
     def name(self) -> str:
-        return {"test": "{}", "alone": "{}, alone", "reported": "reported {}"}[self.source].format(
-            self.metric
-        )
+        return SOURCES[self.source].format(self.metric)
 
     @property
     def final_value(self) -> float | None:
         return self.final[1] if self.final else None
 
+    def add(self, number: int, mean: float | None, cars: int, final: bool) -> None:
+        mean = mean if mean is not None and math.isfinite(mean) else None
+        self.final = number, mean, cars
+        if not final or number not in self.points:  # curves keep to one test set
+            self.points[number] = mean, cars
+
     def text(self, value: float | None) -> str:
-        return value_text(value, self.is_share)
+        return value_text(value, bool(self.is_share))
 
 
 class Reported:
@@ -101,15 +114,15 @@ class Scores(Reported):
         self._series: dict[tuple[str, Source, str], Series] = {}
 
     def on_test(self, entry: Entry, source: Source = "test") -> None:
-        cars, number = entry["cars"], entry["round"]
+        cars = entry["cars"]
+        in_mean = entry.get("cars_in_mean", len(cars))
         for key in next(iter(cars.values()), {}):
-            if not isinstance(mean := entry.get(key, ()), int | float | None):
-                continue
             series = self._of(entry["task"], source, key)
-            series.final = number, mean, len(cars)
-            if not entry["final"] or number not in series.points:  # curves keep to one test set
-                series.points[number] = mean, len(cars)
+            series.add(entry["round"], entry[key], in_mean, entry["final"])
             series.cars |= {name: figures[key] for name, figures in cars.items()}
+        for key, mean in entry.get("without_data", {}).items() if source == "test" else ():
+            series = self._of(entry["task"], "without_data", key)
+            series.add(entry["round"], mean, len(cars) - in_mean, entry["final"])
 
     def on_test_alone(self, entry: Entry) -> None:
         self.on_test(entry, "alone")
@@ -132,7 +145,7 @@ class Scores(Reported):
             metric, _, is_share = curve[-1].score.headline
             for source in SOURCES:  # a user's own metric is known only by what cars report
                 if named := self._series.get((task, source, figure_key(metric))):
-                    named.metric, named.is_share = metric, is_share
+                    named.metric, named.is_share, named.leads = metric, is_share, True
         for name, (_, scores) in self.cars.items():
             for task, score in scores.items():
                 for key, value in score.figures.items():
@@ -142,7 +155,8 @@ class Scores(Reported):
     @property
     def series(self) -> list[Series]:
         """Each task's first is the one that it is judged by."""
-        return sorted(self._series.values(), key=lambda each: (each.task, SOURCES.index(each.source)))
+        rank = list(SOURCES).index
+        return sorted(self._series.values(), key=lambda each: (each.task, rank(each.source), not each.leads))
 
     @property
     def by_task(self) -> dict[str, list[Series]]:
@@ -159,8 +173,8 @@ class Scores(Reported):
                 "converged_round": paper if self._has_own_mix(task) else self.converged_round
             }
             for series in all_series:
-                if series.source == "alone":
-                    tasks[task].setdefault("alone", {})[series.key] = series.final_value
+                if series.source in ("alone", "without_data"):
+                    figures.setdefault(series.source, {})[series.key] = series.final_value
                 else:
                     figures[series.measure] = series.final_value
         return tasks
@@ -171,12 +185,12 @@ class Scores(Reported):
             return None
         curve = {number: mean for number, (mean, _) in self._series[task, "test", "own_mix"].points.items()}
         in_a_row = (curve.get(number) for number in range(min(curve), max(curve) + 1))
-        return converged_round([float("nan") if mean is None else mean for mean in in_a_row], min(curve))
+        return converged_round([math.nan if mean is None else mean for mean in in_a_row], min(curve))
 
     def _has_own_mix(self, task: str) -> bool:
         return (task, "test", "own_mix") in self._series
 
     def _of(self, task: str, source: Source, key: str) -> Series:
         if (task, source, key) not in self._series:
-            self._series[task, source, key] = Series(task, source, key, *_BUILT_IN.get(key, (key, False)))
+            self._series[task, source, key] = Series(task, source, key, *_BUILT_IN.get(key, (key, None)))
         return self._series[task, source, key]

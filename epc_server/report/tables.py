@@ -67,7 +67,7 @@ def _car_row(run: Run, name: str, updates: list[Update]) -> Row:
             "median_delivery_s": _median(update.delivery_s for update in updates),
         }
         | {f"{link}_bytes": size for link, size in run.links.of(name).items()}
-        | {series.column: series.cars.get(name) for series in run.scores.series}
+        | {series.column: series.cars.get(name) for series in run.scores.series if series.cars}
         | {"scored_round": run.scores.cars[name][0] if name in run.scores.cars else None}
         | {f"{task}_served_round": run.served.get(name, {}).get(task) for task in run.served_tasks}
     )

@@ -6,8 +6,8 @@ function drawScores(box) {
   const { curves, is_share } = data.scores[box.dataset.task];
   const series = curves.map(({ name, source, second, points }) => ({
     name,
-    colour: `var(--${source === "reported" ? (second ? "violet" : "green") : second ? "orange" : "blue"})`,
-    dashed: source === "alone",
+    colour: `var(--${{ reported: "green", without_data: "violet" }[source] ?? (second ? "orange" : "blue")})`,
+    dashed: source === "alone" || (second && source !== "test"),
     points: points.map(([round, value, text, cars]) => [round, value, `${text}, ${as.count(cars, "car")}`]),
   }));
   lineChart(box, series, is_share ? { top: 1, format: as.percent } : {});

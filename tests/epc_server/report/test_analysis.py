@@ -126,6 +126,37 @@ def test_the_final_figure_is_the_whole_test_sets_and_the_curve_keeps_to_its_own(
     assert run.scores.series[0].points[5] == (0.504, 1)
 
 
+def test_each_task_is_shown_in_its_own_metric(tmp_path):
+    def tested(task, **figures):
+        cars = {"a": figures, "b": figures, "empty": figures}
+        more = {"cars_in_mean": 2, "without_data": figures, "by_class": {"x": 0.1}}
+        return at(9, "_bench", "test", round=4, task=task, final=True, cars=cars, **figures, **more)
+
+    own = {"samples": 9, "metric": "Top 5", "value": 0.7, "higher_is_better": True}
+    steering = {"samples": 9, "metric": "RMSE", "value": 0.09, "error": 0.06}
+    log = [
+        closed(1, 4),
+        at(2, "epc", "scores", vehicle="a", round=4, tasks={"own": own, "steering": steering}),
+        tested("road", miou=0.518),
+        tested("signs", map50=None),
+        tested("steering", rmse=0.086, error=0.05),
+        tested("own", own_mix=0.5, top_5=0.75),
+    ]
+    run = analyse(log)
+    page = write_report(run, tmp_path).read_text()
+    for name, text in {
+        "road, mIoU": "51.8%",
+        "signs, mAP50": "not finite",
+        "steering, RMSE": "0.086",
+        "own, Top 5": "75.0%",
+    }.items():
+        assert f'{name}</span><b>{text}</b><span class="soft">round 4, 2 cars' in page
+    figures = {"rmse": 0.086, "error": 0.05}
+    reported = {"reported_rmse": 0.09, "reported_error": 0.06, "without_data": figures}
+    assert run.figures()["tasks"]["steering"] == figures | reported | {"converged_round": None}
+    assert round_rows(run)[0].items() >= {"road_miou": 0.518, "own_reported_top_5": 0.7}.items()
+
+
 @pytest.mark.parametrize(
     "damage",
     [b'{"t": 56, "node": "a", "ev', b"\0" * 300, b"\xff\xfe[1]", b'{"t":1,"node":"a","event":"role"}'],
