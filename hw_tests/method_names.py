@@ -9,7 +9,7 @@ from hw_tests.baselines.m_fed import MFed
 from hw_tests.learning.methods import Alone, EnHmtfl, Method
 from hw_tests.scenario import Scenario
 
-_OWN = {"en-hmtfl": EnHmtfl, "alone": Alone}
+_OWN = {"en-hmtfl": EnHmtfl, "alone": Alone, "central": Alone}
 _BASELINES: dict[str, type[Ditto] | type[MFed]] = {"ditto": Ditto, "m-fed": MFed}
 
 

@@ -9,6 +9,7 @@ from fleetlearn.samples import Samples
 from fleetlearn.training.train import LocalState, optimisers_for, run_steps
 from fleetlink.protocol.jobs import TrainJob
 from fleetlink.weights.layout import Parts, Tensors
+from hw_tests.learning.methods import frozen_weights
 
 DIVERGED = "training diverged. Lower method_options.pull or training.learning_rate"
 
@@ -32,6 +33,7 @@ def train_pulled(
 ) -> Kept | None:
     """Adds pull/2 · ‖w − centre‖² to the loss, for what `centre` holds. None if training diverged."""
     network, tasks = network_for(job.model), sorted(samples)
+    network.load_encoder(frozen_weights(job.model))
     optimisers = optimisers_for(network, tasks, job.training, job.step)
     if centre.encoder:
         network.load_encoder(centre.encoder)

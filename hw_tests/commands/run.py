@@ -21,7 +21,7 @@ from fleetlink.io.extras import naming_extra
 def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int | None, restart: bool) -> None:
     """Run a fleet on emulated roads and links.
 
-    SCENARIO is a TOML file, or city, convoy, paper-20-100, paper-20-500 or paper-50-100.
+    SCENARIO is a TOML file, or city, convoy, streets, paper-20-100, paper-20-500 or paper-50-100.
     The same command resumes an interrupted run. A missed expectation makes the exit status 1.
     """
     from hw_tests.scenario import load_scenario
@@ -51,5 +51,7 @@ def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int |
     for line in described(summary):
         click.echo(line)
     click.echo(f"report: {out / 'report.html'}")
+    if any("saved_model_of" in task for task in summary["tasks"].values()):
+        click.echo(f"models: vehicle-agent predict TASK FILE --home {out / 'served'}")
     if failures := results.failures(summary):
         raise click.ClickException("; ".join(failures))

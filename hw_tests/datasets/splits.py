@@ -1,7 +1,7 @@
 """Seeded splits of training data. None of them parts a group."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,15 @@ Rows = NDArray[np.intp]
 
 def subset(samples: Batch, rows: Rows) -> Batch:
     return Batch(samples.x[rows], samples.y[rows], samples.groups[rows])
+
+
+def joined(batches: Iterable[Batch]) -> Batch:
+    return Batch(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def in_order(samples: Batch, cars: int) -> list[Batch]:
+    """Equal runs of neighbouring samples, as if each car had driven one stretch. They are not copied."""
+    return [Batch(*each) for each in zip(*(np.array_split(values, cars) for values in samples), strict=True)]
 
 
 def with_holdout(samples: Batch) -> tuple[Batch, Batch]:
@@ -48,25 +57,33 @@ def with_validation(data: Mapping[str, TaskData], seed: int, share: float = 0.15
 
 
 def partition(
-    data: Mapping[str, TaskData], cars: int, seed: int, alpha: float = 0.5
+    data: Mapping[str, TaskData],
+    cars: int,
+    seed: int,
+    alpha: float = 0.5,
+    chosen: Sequence[Collection[str] | None] = (),
 ) -> list[dict[str, Rows]]:
     """For each car, its tasks and its rows of their training data.
 
     Tasks are dealt in turn: the first, the second, both. Each class is then shared among the cars that have
     its task in Dirichlet(`alpha`) proportions. Every such car gets at least one group.
-    A single car gets everything.
+    A single car gets everything. `chosen` has, by car, tasks that take the place of its turn's.
     """
     rng = np.random.default_rng([seed, 2])
-    hands = [[task] for task in data if cars > 1] + [list(data)]
+    turns = [[task] for task in data if cars > 1] + [list(data)]
+    hands = [own or turns[car % len(turns)] for car, own in enumerate(chosen or [None] * cars)]
     dealt: list[dict[str, Rows]] = [{} for _ in range(cars)]
     for task, (train, _) in data.items():
-        owners = [car for car in range(cars) if task in hands[car % len(hands)]]
+        owners = [car for car in range(cars) if task in hands[car]]
         if not owners:
             continue
         group_of_row, classes = _shuffled_groups(train, rng)
         owner_of_group = np.empty(sum(map(len, classes)), np.intp)
         if len(owner_of_group) < len(owners):
-            raise UserError(f"{task} has data for at most {len(owner_of_group)} cars, not {len(owners)}.")
+            raise UserError(
+                f"{task} has data for at most {len(owner_of_group)} cars, not {len(owners)}. "
+                'With deal = "in_order", cars can share a drive.'
+            )
         for groups in classes:
             ends = np.cumsum(rng.dirichlet([alpha] * len(owners)))[:-1] * len(groups)
             owner_of_group[groups] = np.searchsorted(ends, np.arange(len(groups)) + 0.5)

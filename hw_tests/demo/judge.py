@@ -17,7 +17,8 @@ from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob
 from fleetlink.protocol.policy import Policy
 from hw_tests.datasets.splits import with_holdout
-from hw_tests.learning.methods import Alone, Figures, accuracies, figures
+from hw_tests.learning.methods import Alone
+from hw_tests.learning.scoring import Figures, accuracies, score_cars
 
 LIVE_SAMPLES = 500  # while the fleet runs; the summary uses the whole test set
 _BATCH = 100
@@ -87,7 +88,7 @@ class Judge:
             cars = [
                 self._alone.serves(task, self._first, self._kept_alone[name]) for name in self._owners(task)
             ]
-            tasks[task] = _mean(figures(self._policy.model, task, cars, test))
+            tasks[task] = _mean([each.figures for each in score_cars(self._policy.model, task, cars, test)])
         return Scores(rounds, tasks)
 
     def _owners(self, task: str) -> list[str]:

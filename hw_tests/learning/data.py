@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from agent.samples import Batch, read_labelled
 from agent.samples.batch import find_task
-from fleetlearn.model_file import BUILT_IN, load_model
-from fleetlink.config.model_spec import ModelSpec
+from fleetlearn.model_file import load_model
+from fleetlearn.models.network import with_feature_maps
+from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
 from hw_tests import datasets
-from hw_tests.datasets import TaskData
+from hw_tests.datasets import TaskData, driving
 from hw_tests.scenario import Scenario
+
+Takers = dict[str, list[str] | None]
+"""The cars that are dealt samples, and their tasks where the scenario names them."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,13 @@ class Dealt:
 
 def uses_digits(scenario: Scenario) -> bool:
     has_data = scenario.data or scenario.tasks or any(car.data for car in scenario.cars.values())
-    return scenario.train and scenario.model in BUILT_IN and not has_data
+    return scenario.train and scenario.model in ("vision", "paper") and not has_data
 
 
 def model_for(scenario: Scenario) -> ModelSpec:
     model = load_model(scenario.model, scenario.seed)
+    if any(part.module == PYRAMID for part in model.encoder.values()):
+        return with_feature_maps(model)  # as `init` does, so that real units need no model hub
     if not uses_digits(scenario):
         return model
     like = model.tasks["mnist"]
@@ -40,9 +45,8 @@ def model_for(scenario: Scenario) -> ModelSpec:
 
 
 def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
-    pools, tests = _pools_and_tests(scenario, model)
-    if scenario.score_on == "validation":
-        tests = {}
+    takers = _takers(scenario, model)
+    pools, tests = _pools_and_tests(scenario, model, takers)
     held: dict[str, list[Batch]] = {}
 
     def for_training(task: str, samples: Batch) -> Batch:
@@ -52,18 +56,17 @@ def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
         held.setdefault(task, []).append(split.test)
         return split.train
 
-    shared = {task: TaskData(for_training(task, pool), pool) for task, pool in pools.items()}
-    takers = [name for name in scenario.names if scenario.car(name).data is None]
-    train: dict[str, dict[str, Batch]] = {name: {} for name in scenario.names}
-    hands = datasets.partition(shared, len(takers), scenario.seed, scenario.dirichlet)
-    for name, hand in zip(takers, hands, strict=True):
-        train[name] = {task: datasets.subset(shared[task].train, rows) for task, rows in hand.items()}
+    pools = {task: for_training(task, pool) for task, pool in pools.items()}
+    hands = _in_order(pools, takers) if scenario.deal == "in_order" else _unevenly(pools, takers, scenario)
+    train = {name: hands.get(name, {}) for name in scenario.names}
     for name, car in scenario.cars.items():
+        if lacking := sorted(set(takers.get(name) or ()).difference(pools)):
+            raise UserError(f"cars.{name}.tasks: {lacking[0]} has no samples. Set tasks.{lacking[0]}.train.")
         for written, path in (car.data or {}).items():
             task = find_task(model, written)
             train[name][task] = for_training(task, read_labelled(Path(path), model.tasks[task]))
 
-    tests |= {task: Batch(*map(np.concatenate, zip(*parts, strict=True))) for task, parts in held.items()}
+    tests |= {task: datasets.joined(parts) for task, parts in held.items()}
     tasks = [task for task in model.tasks if any(task in hand for hand in train.values())]
     if not tasks:
         raise UserError("no car has samples. Set tasks.TASK.train or cars.NAME.data, or train = false.")
@@ -73,20 +76,82 @@ def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
     return Dealt(train, {task: tests[task] for task in tasks})
 
 
-def _pools_and_tests(scenario: Scenario, model: ModelSpec) -> tuple[dict[str, Batch], dict[str, Batch]]:
-    known = {}
-    if uses_digits(scenario):
-        known = datasets.load_digits()
-    elif scenario.data:
-        tasks = [task for task in ("mnist", "gtsrb") if task in model.tasks]
-        if not tasks:
-            raise UserError(f"data is for the tasks mnist and gtsrb. For {model.name}, set tasks.TASK.train.")
-        known = datasets.load_folder(scenario.data, tasks)
+def pooled(dealt: Dealt) -> Dealt:
+    """The first car has all the cars' samples."""
+    hands, first = dealt.train.values(), next(iter(dealt.train))
+    train = {task: datasets.joined(hand[task] for hand in hands if task in hand) for task in dealt.test}
+    return Dealt({first: train}, dealt.test)
+
+
+def _takers(scenario: Scenario, model: ModelSpec) -> Takers:
+    names = scenario.names[: max(0, scenario.vehicles - scenario.without_data)]
+    for name, car in scenario.cars.items():
+        if car.tasks and name not in names:
+            raise UserError(
+                f"cars.{name}.tasks: without_data = {scenario.without_data} leaves it no samples."
+            )
+    cars = {name: scenario.car(name) for name in names if scenario.car(name).data is None}
+    return {name: [find_task(model, task) for task in car.tasks or ()] or None for name, car in cars.items()}
+
+
+def _in_order(pools: dict[str, Batch], takers: Takers) -> dict[str, dict[str, Batch]]:
+    hands: dict[str, dict[str, Batch]] = {name: {} for name in takers}
+    for task, pool in pools.items():
+        owners = [name for name, tasks in takers.items() if tasks is None or task in tasks]
+        if len(pool.y) < len(owners):
+            raise UserError(f"{task} has data for at most {len(pool.y)} cars, not {len(owners)}.")
+        for name, share in zip(owners, datasets.in_order(pool, len(owners) or 1), strict=False):
+            hands[name][task] = share
+    return hands
+
+
+def _unevenly(pools: dict[str, Batch], takers: Takers, scenario: Scenario) -> dict[str, dict[str, Batch]]:
+    data = {task: TaskData(pool, pool) for task, pool in pools.items()}
+    hands = datasets.partition(data, len(takers), scenario.seed, scenario.dirichlet, list(takers.values()))
+    return {
+        name: {task: datasets.subset(pools[task], rows) for task, rows in hand.items()}
+        for name, hand in zip(takers, hands, strict=True)
+    }
+
+
+def _pools_and_tests(
+    scenario: Scenario, model: ModelSpec, takers: Takers
+) -> tuple[dict[str, Batch], dict[str, Batch]]:
+    """A task that gets no test here is scored on a share of its training data."""
+    validation = scenario.score_on == "validation"
+    known = _known(scenario, model, takers)
     pools = {task: data.train for task, data in known.items()}
-    tests = {task: data.test for task, data in known.items()}
+    tests = {task: data.test for task, data in known.items() if task in driving.FOLDERS or not validation}
     for written, files in scenario.tasks.items():
         task = find_task(model, written)
-        for path, found in ((files.train, pools), (files.test, tests)):
-            if path:
-                found[task] = read_labelled(Path(path), model.tasks[task])
+        if files.train:
+            pools[task] = read_labelled(Path(files.train), model.tasks[task])
+        if files.test and not validation:
+            tests[task] = read_labelled(Path(files.test), model.tasks[task])
     return pools, tests
+
+
+def _known(scenario: Scenario, model: ModelSpec, takers: Takers) -> dict[str, TaskData]:
+    """The data sets that the bench knows by their tasks' names."""
+    if uses_digits(scenario):
+        return datasets.load_digits()
+    own = {find_task(model, task) for car in scenario.cars.values() for task in car.data or ()}
+    if not scenario.data:
+        if scenario.model == "drive" and not (scenario.tasks or own):
+            raise UserError("drive needs frames. Run `vehicle-hil fetch-data DIR`, then add --set data=DIR.")
+        return {}
+    small = [task for task in ("mnist", "gtsrb") if task in model.tasks]
+    large = [task for task in driving.FOLDERS if task in model.tasks]
+    if not (small or large):
+        raise UserError(
+            "data is for the tasks mnist, gtsrb, road, signs and steering. "
+            f"For {model.name}, set tasks.TASK.train."
+        )
+    used = own.union(*(tasks or model.tasks for tasks in takers.values()))
+    used -= {find_task(model, task) for task, files in scenario.tasks.items() if files.train}
+    folder, validation = Path(scenario.data), scenario.score_on == "validation"
+    return datasets.load_folder(folder, small) | {
+        task: driving.load_driving(folder, task, model.tasks[task], validation)
+        for task in large
+        if task in used
+    }

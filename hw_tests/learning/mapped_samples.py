@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from agent.samples import Batch
-from fleetlearn.samples import ArraySamples
-from hw_tests.datasets.splits import with_holdout
+from fleetlink.config.model_spec import ModelSpec
+from hw_tests.datasets.frames import Frames
+from hw_tests.datasets.splits import subset, with_holdout
 from hw_tests.learning.data import Dealt
 
 TEST, CURVE = "_test", "_curve"
@@ -15,22 +16,21 @@ HOLDOUT = "+holdout"
 
 
 def write(folder: Path, dealt: Dealt, curve_samples: int) -> None:
-    curves = {}
-    for task, (x, y, groups) in dealt.test.items():
-        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:curve_samples])
-        curves[task] = Batch(x[rows], y[rows], groups[rows])
-    owners = {TEST: dealt.test, CURVE: curves}
+    def save(owner: str, task: str, samples: Batch) -> None:
+        np.save(folder / f"{owner}.{task}.x.npy", samples.x)
+        np.save(folder / f"{owner}.{task}.y.npy", samples.y)
+
+    for task, test in dealt.test.items():
+        rows = np.sort(np.random.default_rng(0).permutation(len(test.y))[:curve_samples])
+        save(TEST, task, test)
+        save(CURVE, task, subset(test, rows))
     for car, tasks in dealt.train.items():
-        splits = {task: with_holdout(samples) for task, samples in tasks.items()}
-        for index, owner in enumerate((car, car + HOLDOUT)):
-            owners[owner] = {task: split[index] for task, split in splits.items()}
-    for owner, tasks in owners.items():
         for task, samples in tasks.items():
-            np.save(folder / f"{owner}.{task}.x.npy", samples.x)
-            np.save(folder / f"{owner}.{task}.y.npy", samples.y)
+            for owner, part in zip((car, car + HOLDOUT), with_holdout(samples), strict=True):
+                save(owner, task, part)
 
 
-def read(folder: Path, owner: str, task: str) -> ArraySamples:
+def read(folder: Path, owner: str, model: ModelSpec, task: str) -> Frames:
     """`owner` is a car, TEST or CURVE."""
-    x = np.load(folder / f"{owner}.{task}.x.npy", mmap_mode="r")
-    return ArraySamples(np.asarray(x), np.load(folder / f"{owner}.{task}.y.npy"))
+    x, y = (np.asarray(np.load(folder / f"{owner}.{task}.{each}.npy", mmap_mode="r")) for each in "xy")
+    return Frames(x, y, model.tasks[task])

@@ -1,11 +1,11 @@
 """Scores versions while the run goes on, and logs the figures."""
 
 from collections.abc import Callable
-from statistics import fmean
+from pathlib import Path
 
 from fleetlink.weights.layout import Parts
 from hw_tests.learning import mapped_samples
-from hw_tests.learning.methods import Figures
+from hw_tests.learning.scoring import Scored, mean_of
 from hw_tests.learning.trainers import Trainers
 from hw_tests.learning.workers import Pending
 
@@ -21,7 +21,7 @@ class Scoreboard:
         self._first = first
         self._event = "test_alone" if alone else "test"
         self._round = 0
-        self._pending: dict[str, Pending[dict[str, Figures]]] = {}
+        self._pending: dict[str, Pending[dict[str, Scored]]] = {}
 
     def new_version(self, round: int, shared: Parts) -> None:
         """Its figures are logged a version later, so that no worker waits for them."""
@@ -29,10 +29,13 @@ class Scoreboard:
             self._collect(final=False)
             self._round, self._pending = round, self._trainers.start_scoring(shared, mapped_samples.CURVE)
 
-    def finish(self, round: int, shared: Parts) -> None:
+    def finish(self, round: int, shared: Parts, served: Path | None = None) -> None:
+        """`served` gets the models."""
         self._collect(final=False)
         self._round, self._pending = round, self._trainers.start_scoring(shared, mapped_samples.TEST)
         self._collect(final=True)
+        for task, cars in self._trainers.save_served(served, round, shared).items() if served else ():
+            self._record("model_saved", task=task, cars=cars)
 
     def at_fault_end(self, round: int, shared: Parts) -> None:
         self._log("test_fault_end", self._trainers.start_scoring(shared, mapped_samples.TEST), round=round)
@@ -41,8 +44,20 @@ class Scoreboard:
         self._log(self._event, self._pending, round=self._round, final=final)
         self._pending = {}
 
-    def _log(self, event: str, scoring: dict[str, Pending[dict[str, Figures]]], **fields: object) -> None:
+    def _log(self, event: str, scoring: dict[str, Pending[dict[str, Scored]]], **fields: object) -> None:
         for task, pending in scoring.items():
             cars = pending.result()
-            means = {key: fmean(car[key] for car in cars.values()) for key in next(iter(cars.values()))}
-            self._record(event, task=task, **fields, **means, cars=cars)
+            learners = [each for each in cars.values() if each.has_samples]
+            others = [each.figures for each in cars.values() if not each.has_samples]
+            means = {
+                "by_class": mean_of([each.by_class for each in learners]),
+                "without_data": mean_of(others) if others else {},
+            }
+            self._record(
+                event,
+                task=task,
+                **fields,
+                **mean_of([each.figures for each in learners]),
+                cars={car: each.figures for car, each in cars.items()},
+                **{key: mean for key, mean in means.items() if mean},
+            )

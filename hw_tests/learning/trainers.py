@@ -3,17 +3,20 @@
 import time
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from agent.trainer.inputs import JobInputs
+from fleetlearn.models.network import network_for
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
 from fleetlink.weights.layout import Parts
-from hw_tests.learning import mapped_samples
-from hw_tests.learning.methods import Figures, Method, Serves, figures
+from hw_tests.learning import mapped_samples, served_folder
+from hw_tests.learning.methods import Method, Serves
+from hw_tests.learning.scoring import Scored, score_cars
 from hw_tests.learning.workers import Pending, Workers
 
 
@@ -66,16 +69,40 @@ class Trainers:
         """A car that was trained elsewhere, to be scored with the others."""
         self.samples_of[car], self._kept[car] = owner, kept
 
-    def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Figures]]]:
+    def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Scored]]]:
         """By task, then by car. `on` is `mapped_samples.TEST` or `mapped_samples.CURVE`."""
+        return {
+            task: self._workers.start(_score, self._method.model, task, served, self._workers.scratch, on)
+            for task, served in self._served(shared).items()
+        }
+
+    def save_served(self, path: Path, round: int, shared: Parts) -> dict[str, list[str]]:
+        """Of each task, the model that most cars serve. Returns those cars."""
+        chosen, cars_of = {}, {}
+        for task, cars in self._served(shared).items():
+            alike: dict[bytes, list[str]] = {}
+            for car, served in cars.items():
+                alike.setdefault(served.weights.digest(), []).append(car)
+            cars_of[task] = max(alike.values(), key=len)
+            served = cars[cars_of[task][0]]
+            chosen[task] = replace(served, round=round) if served.round is None else served
+        if chosen:
+            self._workers.start(served_folder.write_unit, path, self._method.model, chosen).result()
+        return cars_of
+
+    def _served(self, shared: Parts) -> dict[str, dict[str, Serves]]:
+        """A car with no samples at all serves each task that needs no decoder of its own."""
         cars: dict[str, dict[str, Serves]] = {}
         for car, owner in self.samples_of.items():
             for task in self._tasks.get(owner, ()):
                 cars.setdefault(task, {})[car] = self._method.serves(task, shared, self._kept[car])
-        return {
-            task: self._workers.start(_score, self._method.model, task, served, self._workers.scratch, on)
-            for task, served in cars.items()
-        }
+        for task, served in cars.items():
+            if network_for(self._method.model).tasks[task].is_shared:
+                for car in (car for car, owner in self.samples_of.items() if not self._tasks.get(owner)):
+                    served[car] = replace(
+                        self._method.serves(task, shared, self._kept[car]), has_samples=False
+                    )
+        return cars
 
 
 def _train(
@@ -83,7 +110,7 @@ def _train(
 ) -> tuple[TrainResult, Any, float]:
     began_s = time.thread_time()
     samples, holdout = (
-        {task: mapped_samples.read(folder, name, task) for task in tasks}
+        {task: mapped_samples.read(folder, name, method.model, task) for task in tasks}
         for name in (owner, owner + mapped_samples.HOLDOUT)
     )
     # The noise of privacy is seeded, unlike a unit's, so that a run can be replayed.
@@ -93,11 +120,6 @@ def _train(
     return result, kept, time.thread_time() - began_s
 
 
-def _score(model: ModelSpec, task: str, cars: dict[str, Serves], folder: Path, on: str) -> dict[str, Figures]:
-    return dict(
-        zip(
-            cars,
-            figures(model, task, list(cars.values()), mapped_samples.read(folder, on, task)),
-            strict=True,
-        )
-    )
+def _score(model: ModelSpec, task: str, cars: dict[str, Serves], folder: Path, on: str) -> dict[str, Scored]:
+    test = mapped_samples.read(folder, on, model, task)
+    return dict(zip(cars, score_cars(model, task, list(cars.values()), test), strict=True))

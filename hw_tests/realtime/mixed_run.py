@@ -8,7 +8,7 @@ from agent.hil import cable as wire
 from epc_server.report.run import Run
 from fleetlink.security.identity import SECRET_BYTES
 from hw_tests.learning.data import Dealt
-from hw_tests.learning.methods import figure_names
+from hw_tests.learning.scoring import figure_names
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
 from hw_tests.realtime import unit_files
@@ -45,7 +45,7 @@ class MixedRun(FleetRun):
         return super().done or self.problem is not None
 
     def samples(self, owner: str) -> wire.SampleFiles:
-        return unit_files.samples_for(self._dealt.train.get(owner, {}))
+        return unit_files.samples_for(self._dealt.train.get(owner, {}), self.plan.model)
 
     def take_results(self, scratch: Path) -> None:
         """Before `finish`, so that the final scores cover the real units."""

@@ -13,6 +13,7 @@ from agent.hil.process import on_stop_signals
 from epc_server.report import analyse
 from fleetlink.errors import UserError
 from fleetlink.io.files import sole_use
+from hw_tests.learning import served_folder
 from hw_tests.learning.data import Dealt
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
@@ -59,7 +60,7 @@ def run(
         with tuned_for_a_run():
             pacer = asyncio.run(_drive(fleet, listeners, folder, pool.scratch, signals, progress, say))
         fleet.take_results(pool.scratch)
-        fleet.finish()
+        fleet.finish(folder / served_folder.NAME)
         if scenario.compare_alone and not fleet.problem:
             _train_alone(fleet, pool, progress)
         fleet.world.record(BENCH, "ended", **fleet.ending)
@@ -148,8 +149,7 @@ def _clear(folder: Path, restart: bool) -> None:
     if restart:
         checkpoint.path.unlink(missing_ok=True)
     checkpoint.journal_bytes()  # refuses to overwrite another scenario's unfinished run
-    for name in results.FILES:
-        (folder / name).unlink(missing_ok=True)
+    results.clear(folder)
 
 
 def _warm_up(workers: Workers, count: int) -> None:

@@ -23,6 +23,7 @@ from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.security.identity import Identity
 from fleetlink.wire import Stored, pack
+from hw_tests.datasets.frames import at_task_size
 from hw_tests.virtual.plan import Plan
 
 
@@ -43,9 +44,10 @@ def folder_for(
     return wire.Folder(wire.read_files(path, path))
 
 
-def samples_for(tasks: Mapping[str, Batch]) -> wire.SampleFiles:
+def samples_for(tasks: Mapping[str, Batch], model: ModelSpec) -> wire.SampleFiles:
     files = {task: io.BytesIO() for task in tasks}
-    for task, (x, y, groups) in tasks.items():
+    for task, samples in tasks.items():
+        x, y, groups = at_task_size(samples, model.tasks[task])
         np.savez(files[task], x=x, y=y, groups=groups)
     return wire.SampleFiles({task: file.getvalue() for task, file in files.items()})
 

@@ -60,6 +60,7 @@ def judge(texts: Iterable[str], summary: Mapping[str, Any]) -> list[dict[str, An
 
 def _figures(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:
     for key, value in table.items():
+        key = key.lower().replace(" ", "_")  # a class may be called "Traffic light"
         if isinstance(value, Mapping):
             yield from _figures(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, int | float):

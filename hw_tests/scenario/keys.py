@@ -27,6 +27,8 @@ class TaskFiles(Section, frozen=True):
 class Car(Section, frozen=True):
     data: dict[str, str] | None = None
     """This car's own samples, by task. It then gets no dealt ones; an empty table gives it none at all."""
+    tasks: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    """The tasks of which it is dealt samples."""
     unit: dict[str, Any] = field(default_factory=dict)
     """Unit settings for this car alone."""
     train_s: Positive | None = None
@@ -39,6 +41,8 @@ class Car(Section, frozen=True):
     """How long the bench waits for a `remote` car to join."""
 
     def __post_init__(self) -> None:
+        if self.tasks and self.data is not None:
+            raise ValueError("a car has either data of its own or tasks that are dealt to it")
         if (self.real == "remote") != (self.listen is not None):
             raise ValueError(
                 'real = "remote" needs listen, the address of the bench on the cable; no other car takes it'
@@ -118,9 +122,13 @@ class Scenario(Section, frozen=True):
     """A built-in model or a model file."""
     data: str | None = None
     """A folder from `vehicle-hil fetch-data`. With no data at all, built-in models learn 8×8 digits."""
+    deal: Literal["dirichlet", "in_order"] = "dirichlet"
+    """`in_order` gives each car every task, and of each an equal run of its samples, in file order."""
+    without_data: Whole = 0
+    """The last this many cars are dealt no samples."""
     dirichlet: Positive = 0.5
     """How evenly each class is dealt among the cars. Lower is more uneven."""
-    method: Literal["en-hmtfl", "ditto", "m-fed", "alone"] = "en-hmtfl"
+    method: Literal["en-hmtfl", "ditto", "m-fed", "alone", "central"] = "en-hmtfl"
     """The product, or a baseline."""
     method_options: dict[str, float] = field(default_factory=dict)
     """A baseline's own settings."""
@@ -131,7 +139,7 @@ class Scenario(Section, frozen=True):
     compare_alone: bool = False
     """Also trains the same cars alone for as many rounds, which doubles the work."""
     score_on: Literal["test", "validation"] = "test"
-    """For tuning, `validation` scores on 15% of the training data and leaves the test sets alone."""
+    """For tuning, `validation` scores on data that is neither trained on nor in a test set."""
     curve_samples: Count = 1000
     """Test samples per task behind each point of the curves. Final figures use them all."""
     curve_every: Count = 1
@@ -157,6 +165,11 @@ class Scenario(Section, frozen=True):
     @property
     def real_names(self) -> list[str]:
         return sorted(name for name, car in self.cars.items() if car.real)
+
+    @property
+    def has_fleet(self) -> bool:
+        """Otherwise there is neither a road nor an EPC."""
+        return self.method not in ("alone", "central")
 
     def car(self, name: str) -> Car:
         return self.cars.get(name, _ORDINARY_CAR)

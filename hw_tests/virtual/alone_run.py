@@ -1,6 +1,7 @@
 """The same cars with the same data and steps, each learning by itself. It needs neither road nor links."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from fleetlink.protocol.jobs import TrainJob
 from hw_tests.learning.methods import Alone
@@ -19,9 +20,9 @@ class AloneRun:
         self._rounds = rounds
         self._record = record
         self._layout, self._encoder = method.initial()
-        self._cars = scenario.names
+        self._cars = [car for car, tasks in plan.tasks.items() if tasks]
         self.trainers = Trainers(method, workers, plan.tasks, self._cars, plan.train_s, scenario.seed)
-        beside = scenario.method != "alone"
+        beside = scenario.has_fleet
         every = 0 if beside else scenario.curve_every
         self._scoreboard = Scoreboard(self.trainers, record, every, scenario.curve_first, beside)
         self._scoreboard.new_version(0, self._encoder)
@@ -44,5 +45,5 @@ class AloneRun:
         self.round += 1
         self._scoreboard.new_version(self.round, self._encoder)
 
-    def finish(self) -> None:
-        self._scoreboard.finish(self.round, self._encoder)
+    def finish(self, served: Path | None = None) -> None:
+        self._scoreboard.finish(self.round, self._encoder, served)

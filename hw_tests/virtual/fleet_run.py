@@ -1,6 +1,7 @@
 """A plan's fleet on its road. Whoever holds this only has to move the clock until it is `done`."""
 
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -105,10 +106,10 @@ class FleetRun:
     def advance(self) -> None:
         self.clock.run_until(min(self.clock.now_s + 1, self.plan.scenario.duration_s or float("inf")))
 
-    def finish(self) -> None:
+    def finish(self, served: Path | None = None) -> None:
         self._meter()
         self._scoreboard.new_version(self.version.number, self._encoder)
-        self._scoreboard.finish(self.version.number, self._encoder)
+        self._scoreboard.finish(self.version.number, self._encoder, served)
 
     @property
     def ending(self) -> dict[str, Any]:

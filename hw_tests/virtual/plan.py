@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from agent.settings import UnitSettings
 from epc_server.core.aggregation import try_out
@@ -16,7 +17,7 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import Table, build_settings
 from fleetlink.errors import UserError
 from fleetlink.weights.layout import Layout, Parts
-from hw_tests.learning.data import Dealt, deal, model_for, uses_digits
+from hw_tests.learning.data import Dealt, deal, model_for, pooled, uses_digits
 from hw_tests.learning.methods import Method
 from hw_tests.method_names import method_for
 from hw_tests.mobility.poses import Drive
@@ -59,8 +60,10 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
     units = {name: build_settings(UnitSettings, unit_layers(scenario, name)) for name in scenario.names}
     if len({unit.v2v.profile for unit in units.values()}) > 1:
         raise UserError("all cars share one channel, so set unit.v2v.profile once for all of them.")
-    if not scenario.train and (scenario.method == "alone" or scenario.compare_alone):
-        raise UserError("training alone needs train = true.")
+    if not scenario.train and (not scenario.has_fleet or scenario.compare_alone):
+        raise UserError("training alone or centrally needs train = true.")
+    if scenario.method == "central" and scenario.compare_alone:
+        raise UserError('compare_alone is for a fleet. Use method = "alone" in a run of its own.')
     layout, encoder = method.initial()
     if any(unit.privacy.epsilon for unit in units.values()):
         if scenario.method != "en-hmtfl":
@@ -74,11 +77,13 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
     drive = drive_for(scenario.mobility, scenario.vehicles, scenario.seed, scenario.grid_m)
     dealt = deal(scenario, model) if scenario.train else Dealt({}, {})
     learners = sum(map(bool, dealt.train.values())) if scenario.train else scenario.vehicles
-    if learners < settings.rounds.min_vehicles and scenario.method != "alone":
+    if learners < settings.rounds.min_vehicles and scenario.has_fleet:
         raise UserError(
             f"a round needs {settings.rounds.min_vehicles} cars with samples, not {learners}. "
             "Raise vehicles, or lower epc.rounds.min_vehicles."
         )
+    if scenario.method == "central":
+        settings, dealt = _with_the_fleets_steps(settings, dealt), pooled(dealt)
     random = Random(f"speeds {scenario.seed}")
     usual_s = {name: scenario.train_s * random.uniform(1 - SPEED_SPREAD, 1 + SPEED_SPREAD) for name in units}
     train_s = {name: scenario.car(name).train_s or seconds for name, seconds in usual_s.items()}
@@ -86,6 +91,13 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
     return Plan(
         title, scenario, model, method, layout, encoder, settings, units, train_s, drive, tasks
     ), dealt
+
+
+def _with_the_fleets_steps(settings: FleetSettings, dealt: Dealt) -> FleetSettings:
+    """So that one learner with every task sees as many samples in a round as all the cars together."""
+    cars_a_task = sum(map(len, dealt.train.values())) / len(dealt.test)
+    training = replace(settings.training, steps=round(settings.training.steps * cars_a_task))
+    return replace(settings, training=training)
 
 
 def unit_layers(scenario: Scenario, name: str) -> dict[str, Table]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from hw_tests.learning.wording import figure_name, figure_value
 from hw_tests.virtual.journal import Entry
 
 LINE_GAP_S = 3.0
@@ -23,7 +24,8 @@ class ProgressLine:
 
     def __call__(self, entry: Entry) -> None:
         if entry["event"] == "test":
-            score = f"{entry['own_mix']:.1%}" if "own_mix" in entry else f"error {entry['error']:.3g}"
+            key = next(iter(next(iter(entry["cars"].values()))))  # the task's headline
+            score = f"{figure_name(key)} {figure_value(key, entry[key])}"
             self._scores[entry["task"]] = f"{entry['task']} {score} in round {entry['round']}"
 
     def show(self, round: int, virtual_s: float | None = None) -> None:

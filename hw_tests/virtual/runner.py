@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from fleetlink.io.files import sole_use
-from hw_tests.learning import mapped_samples
+from hw_tests.learning import mapped_samples, served_folder
 from hw_tests.learning.data import Dealt
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
@@ -59,7 +60,7 @@ def run(
     results.check_expectations(plan, {"train_cpu_s": 0})
     with ExitStack() as stack:
         live: dict[str, Any] = {"plan": plan}
-        if plan.scenario.method != "alone":
+        if plan.scenario.has_fleet:
             live["traffic"] = stack.enter_context(closing(Traffic(plan.drive)))
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(sole_use(folder, "vehicle-hil run"))
@@ -70,8 +71,7 @@ def run(
         log = folder / "events.jsonl"
         if kept_bytes and not (log.exists() and log.stat().st_size >= kept_bytes):
             raise checkpoint.damaged(f"{log.name} is missing or cut short")
-        for name in results.FILES:
-            (folder / name).unlink(missing_ok=True)
+        results.clear(folder, keep_models=kept_bytes is not None)
         live["journal"] = journal = stack.enter_context(closing(Journal(log, kept_bytes or 0)))
         live["workers"] = stack.enter_context(working_on(plan, dealt, workers))
 
@@ -86,7 +86,7 @@ def run(
 
         progress = journal.reader = ProgressLine(say)
         with tuned_for_a_run():
-            _work(_stages(state, live, progress), save, say)
+            _work(_stages(state, live, progress, folder / served_folder.NAME), save, say)
         cpu = {"train_cpu_s": round(state.train_cpu_s, 2)}
         summary = results.write_results(folder, plan, journal.entries(), time.monotonic() - began_s, cpu)
         checkpoint.path.unlink(missing_ok=True)
@@ -103,7 +103,7 @@ def working_on(plan: Plan, dealt: Dealt, count: int) -> Iterator[Workers]:
 
 def _first_state(live: dict[str, Any]) -> _State:
     plan, state = live["plan"], _State(live["journal"])
-    if plan.scenario.method == "alone":
+    if not plan.scenario.has_fleet:
         state.record("run", **plan.description)
         state.ending = {"rounds": plan.scenario.rounds}
         state.stage = AloneRun(plan, plan.scenario.rounds, live["workers"], state.record)
@@ -112,7 +112,7 @@ def _first_state(live: dict[str, Any]) -> _State:
     return state
 
 
-def _stages(state: _State, live: dict[str, Any], progress: ProgressLine) -> Iterator[None]:
+def _stages(state: _State, live: dict[str, Any], progress: ProgressLine, served: Path) -> Iterator[None]:
     """Yields wherever a checkpoint may be saved."""
     plan: Plan = live["plan"]
     if isinstance(fleet := state.stage, FleetRun):
@@ -121,7 +121,7 @@ def _stages(state: _State, live: dict[str, Any], progress: ProgressLine) -> Iter
             fleet.advance()
             progress.show(fleet.round, fleet.clock.now_s)
             yield
-        fleet.finish()
+        fleet.finish(served)
         state.ending, state.virtual_s = fleet.ending, round(fleet.clock.now_s, 3)
         state.train_cpu_s = fleet.trainers.cpu_s
         if plan.scenario.compare_alone:
@@ -132,7 +132,7 @@ def _stages(state: _State, live: dict[str, Any], progress: ProgressLine) -> Iter
             alone.advance()
             progress.show(alone.round)
             yield
-        alone.finish()
+        alone.finish(None if plan.scenario.has_fleet else served)
         state.train_cpu_s = state.train_cpu_s or alone.trainers.cpu_s
     state.record("ended", **state.ending)
 
@@ -172,5 +172,6 @@ def _fingerprint(plan: Plan, dealt: Dealt) -> bytes:
     digest.update(plan.layout.sha256(plan.encoder))
     for tasks in (*dealt.train.values(), dealt.test):
         for samples in tasks.values():
-            digest.update(samples.x.tobytes() + samples.y.tobytes())
+            for values in (samples.x, samples.y):
+                digest.update(np.ascontiguousarray(values).data)
     return digest.digest()

@@ -20,7 +20,8 @@ from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import PublishOnly, ServingOrders, TrainUpdate
 from fleetlink.protocol.messages import Version
-from hw_tests.learning.methods import EnHmtfl, figures
+from hw_tests.learning.methods import EnHmtfl
+from hw_tests.learning.scoring import score_cars
 from tests.agent.serving.test_predictor import wait_until
 from tests.support import toy
 from tests.support.own_unit import make_unit
@@ -193,8 +194,10 @@ def test_the_bench_scores_what_predictor_would_return(unit):
         work(unit, job)
         kept = method.train(job, kept, inputs)[1]
     noise = ArraySamples(np.random.default_rng(0).integers(0, 256, TEST.x.shape, np.uint8), TEST.y)
-    [scored] = figures(toy.MODEL, "bars", [method.serves("bars", {}, kept)], noise)
-    assert scored["all_class"] == np.mean(Predictor(unit.path, "bars").predict(noise.x).argmax(1) == noise.y)
+    [scored] = score_cars(toy.MODEL, "bars", [method.serves("bars", {}, kept)], noise)
+    assert scored.figures["all_class"] == np.mean(
+        Predictor(unit.path, "bars").predict(noise.x).argmax(1) == noise.y
+    )
 
 
 def test_labels_that_contradict_the_fleets_model_are_measured(tmp_path):

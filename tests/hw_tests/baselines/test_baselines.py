@@ -15,7 +15,7 @@ from fleetlink.config.training import Training
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob
 from hw_tests.baselines.task_models import TaskModels
-from hw_tests.learning.methods import accuracies
+from hw_tests.learning.scoring import accuracies
 from hw_tests.method_names import method_for
 from hw_tests.scenario import Scenario
 
