@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent.samples import Batch
-from agent.samples.batch import group_of
+from agent.samples.batch import group_of, own_groups, run_length
 from agent.samples.store.holdout import holdout_moves
 from fleetlink.errors import UserError
 from hw_tests.datasets.loading import TaskData
@@ -27,6 +27,12 @@ def joined(batches: Iterable[Batch]) -> Batch:
 def in_order(samples: Batch, cars: int) -> list[Batch]:
     """Equal runs of neighbouring samples, as if each car had driven one stretch. They are not copied."""
     return [Batch(*each) for each in zip(*(np.array_split(values, cars) for values in samples), strict=True)]
+
+
+def in_runs(frames: Batch) -> Batch:
+    """Grouped as `add-data` groups so many frames. The longer runs of a whole data set fit in no holdout."""
+    length = run_length(len(frames.y))
+    return frames._replace(groups=own_groups(frames.x[::length]).repeat(length)[: len(frames.y)])
 
 
 def with_holdout(samples: Batch) -> tuple[Batch, Batch]:

@@ -9,7 +9,8 @@ from agent.samples import Batch, read_labelled
 from agent.samples.batch import find_task
 from fleetlearn.model_file import load_model
 from fleetlearn.models.network import with_feature_maps
-from fleetlink.config.model_spec import PYRAMID, ModelSpec
+from fleetlearn.tasks import kind_of
+from fleetlink.config.model_spec import PYRAMID, ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 from hw_tests import datasets
 from hw_tests.datasets import TaskData, driving
@@ -58,7 +59,10 @@ def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
 
     pools = {task: for_training(task, pool) for task, pool in pools.items()}
     hands = _in_order(pools, takers) if scenario.deal == "in_order" else _unevenly(pools, takers, scenario)
-    train = {name: hands.get(name, {}) for name in scenario.names}
+    train = {
+        name: {task: _as_stored(share, model.tasks[task]) for task, share in hands.get(name, {}).items()}
+        for name in scenario.names
+    }
     for name, car in scenario.cars.items():
         if lacking := sorted(set(takers.get(name) or ()).difference(pools)):
             raise UserError(f"cars.{name}.tasks: {lacking[0]} has no samples. Set tasks.{lacking[0]}.train.")
@@ -81,6 +85,11 @@ def pooled(dealt: Dealt) -> Dealt:
     hands, first = dealt.train.values(), next(iter(dealt.train))
     train = {task: datasets.joined(hand[task] for hand in hands if task in hand) for task in dealt.test}
     return Dealt({first: train}, dealt.test)
+
+
+def _as_stored(share: Batch, spec: TaskSpec) -> Batch:
+    is_drive = spec.input == "image" and not kind_of(spec).targets.is_label
+    return datasets.in_runs(share) if is_drive else share
 
 
 def _takers(scenario: Scenario, model: ModelSpec) -> Takers:

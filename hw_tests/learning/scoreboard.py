@@ -49,9 +49,10 @@ class Scoreboard:
             cars = pending.result()
             learners = [each for each in cars.values() if each.has_samples]
             others = [each.figures for each in cars.values() if not each.has_samples]
-            means = {
+            more = {
                 "by_class": mean_of([each.by_class for each in learners]),
                 "without_data": mean_of(others) if others else {},
+                "cars_in_mean": len(learners) if others else None,
             }
             self._record(
                 event,
@@ -59,5 +60,5 @@ class Scoreboard:
                 **fields,
                 **mean_of([each.figures for each in learners]),
                 cars={car: each.figures for car, each in cars.items()},
-                **{key: mean for key, mean in means.items() if mean},
+                **{key: mean for key, mean in more.items() if mean},
             )

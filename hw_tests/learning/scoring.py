@@ -1,17 +1,15 @@
 """Scores what cars serve through the ONNX file, as `Predictor` runs it."""
 
 import math
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
 from agent.serving.inference import ServedModel
-from agent.serving.predictor import Predictor
+from agent.serving.sessions import CPU
 from fleetlearn.models.network import network_for
 from fleetlearn.samples import Array, Samples
 from fleetlearn.tasks import kind_of
@@ -21,7 +19,7 @@ from fleetlearn.training.evaluate import sample_errors
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.protocol.serving import Score
 from hw_tests.learning import served_folder
-from hw_tests.learning.methods import Serves
+from hw_tests.learning.methods import Serves, frozen_weights
 
 Figures = dict[str, float]
 """By the names that `figure_names` gives. NaN where there is none."""
@@ -56,11 +54,10 @@ def figure_names(task: TaskSpec) -> tuple[str, ...]:
 
 def score_cars(model: ModelSpec, task: str, cars: Sequence[Serves], test: Samples) -> list[Scored]:
     """Cars that serve the same weights share one pass over the test set."""
-    keys, passes = [car.weights.digest() for car in cars], {}
-    with tempfile.TemporaryDirectory(prefix="vehicle-hil-") as home:
-        served_folder.write_unit(Path(home), model, {})
-        for key, car in dict(zip(keys, cars, strict=True)).items():
-            passes[key] = _pass_of(Path(home), model, task, car, test)
+    keys = [car.weights.digest() for car in cars]
+    passes = {
+        key: _pass_of(model, task, car, test) for key, car in dict(zip(keys, cars, strict=True)).items()
+    }
     spec = model.tasks[task]
     return [
         replace(scored(spec, passes[key], test.y, car.counts), has_samples=car.has_samples)
@@ -68,14 +65,14 @@ def score_cars(model: ModelSpec, task: str, cars: Sequence[Serves], test: Sample
     ]
 
 
-def _pass_of(home: Path, model: ModelSpec, task: str, car: Serves, test: Samples) -> Pass:
+def _pass_of(model: ModelSpec, task: str, car: Serves, test: Samples) -> Pass:
     spec, network = model.tasks[task], network_for(model)
     if kind_of(spec).scored_by_loss and not spec.metric:  # a loss is in no ONNX file
+        network.load_encoder(frozen_weights(model))
         network.load_weights(task, car.weights)
         return Pass(sample_errors(network, task, test), np.empty(0))
-    served_folder.write_task(home, model, task, car)
-    with Predictor(home, task, providers=["CPUExecutionProvider"]) as predictor:
-        return run_over(predictor.model, spec, test)
+    content = served_folder.file_of(model, task, car)
+    return run_over(ServedModel.from_bytes(content, frozen_weights(model), [CPU]), spec, test)
 
 
 def run_over(served: ServedModel, spec: TaskSpec, test: Samples) -> Pass:

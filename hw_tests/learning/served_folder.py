@@ -26,20 +26,19 @@ def write_unit(path: Path, model: ModelSpec, tasks: Mapping[str, Serves]) -> Non
     unit, network = UnitFolder(path), network_for(model)
     unit.models.mkdir(parents=True, exist_ok=True)
     write_atomically(unit.model_file, msgspec.json.encode(model))
-    network.load_encoder(frozen := frozen_weights(model))
-    layout, _, content = split_frozen(network.layout, network.encoder() | frozen)
+    layout, _, content = split_frozen(network.layout, network.encoder() | frozen_weights(model))
     if layout.frozen and content:
         write_atomically(unit.models / layout.frozen.name, content)
     for task, served in tasks.items():
-        write_task(path, model, task, served)
+        write_atomically(unit.models / f"{task}.onnx", file_of(model, task, served))
 
 
-def write_task(path: Path, model: ModelSpec, task: str, served: Serves) -> None:
-    """Into a folder from `write_unit`."""
-    network, graph = network_for(model), _graph(msgspec.json.encode(model), task)
+def file_of(model: ModelSpec, task: str, served: Serves) -> bytes:
+    network = network_for(model)
+    network.load_encoder(frozen_weights(model))
+    graph = _graph(msgspec.json.encode(model), task)
     network.load_weights(task, served.weights)
-    about = {"round": served.round or 0, "trial": 0, "trained": served.trained}
-    write_atomically(UnitFolder(path).models / f"{task}.onnx", fill(graph, network, task, about))
+    return fill(graph, network, task, {"round": served.round or 0, "trial": 0, "trained": served.trained})
 
 
 def check(path: Path) -> None:
