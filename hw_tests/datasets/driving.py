@@ -20,6 +20,7 @@ FOLDERS = {"road": "camvid", "signs": "road_signs", "steering": "udacity_steerin
 STEERING_ANGLES = "CH2_final_evaluation.csv"
 _STEERING_SHAPE = (120, 160, 3)  # as the files have it: a quarter of the memory that `drive`'s frames take
 _BLOCK, _BLOCK_EDGE = 200, 20  # ten seconds of the drive, and one second that parts it from its neighbour
+_SCORED_EVERY = 3  # frames 50 ms apart show nearly the same
 
 
 def load_driving(folder: Path, task: str, spec: TaskSpec, validation: bool = False) -> TaskData:
@@ -56,12 +57,13 @@ def _steering(folder: Path, spec: TaskSpec, validation: bool) -> TaskData:
     read_as = replace(spec, shape=_STEERING_SHAPE) if small else spec
     frames = joined(read_batches(folder / STEERING_ANGLES, read_as, request))
     _check_whole(folder, frames, len((folder / STEERING_ANGLES).read_bytes().split()) - 1)
-    block, place = np.divmod(np.arange(len(frames.y)), _BLOCK)
-    inside = (place >= _BLOCK_EDGE) & (place < _BLOCK - _BLOCK_EDGE)
+    number = np.arange(len(frames.y))
+    block, place = np.divmod(number, _BLOCK)
+    scored = (place >= _BLOCK_EDGE) & (place < _BLOCK - _BLOCK_EDGE) & (number % _SCORED_EVERY == 0)
     train, test = block % 5 != 2, block % 5 == 2
     if validation:
         train, test = train & (block % 5 != 4), block % 5 == 4
-    return _split(frames, train, test & inside)
+    return _split(frames, train, test & scored)
 
 
 def _check_whole(folder: Path, samples: Batch, labelled: int) -> None:
