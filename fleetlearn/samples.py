@@ -2,20 +2,22 @@
 
 from __future__ import annotations  # or naming np.random would load it, 2 MiB, into the daemon
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_Read = Callable[[NDArray[np.int64]], Array]
 
 
 class Samples(Protocol):
     @property
     def y(self) -> Array:
-        """All targets, as the task's kind stores them."""
+        """All targets, as the task's kind stores them. Of masks and boxes, ask only `len(y)` and `y[indices]`."""
 
     def __len__(self) -> int: ...
 
@@ -34,20 +36,46 @@ class ArraySamples:
         return self.x[indices]
 
 
+@dataclass(frozen=True)
+class _OnDemand:
+    count: int
+    read: _Read
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, indices: Any) -> Array:
+        chosen = np.arange(self.count)[indices]
+        return self.read(chosen) if chosen.ndim else np.asarray(self.read(chosen[None])[0])
+
+
+def on_demand(count: int, read: _Read) -> Array:
+    """Stands in for targets that are too large to hold. It has a length, and reads the rows asked for."""
+    return cast(Array, _OnDemand(count, read))
+
+
 class Joined:
     """Two sets of samples as one."""
 
     def __init__(self, first: Samples, second: Samples) -> None:
         self._first, self._second = first, second
-        self.y = np.concatenate([first.y, second.y])
+        if isinstance(first.y, np.ndarray) and isinstance(second.y, np.ndarray):
+            self.y = np.concatenate([first.y, second.y])
+        else:
+            read = partial(_from_both, len(first), first.y.__getitem__, second.y.__getitem__)
+            self.y = on_demand(len(first) + len(second), read)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, indices: NDArray[np.int64], /) -> Array:
-        later = indices >= len(self._first)
-        rows = [self._first.take(indices[~later]), self._second.take(indices[later] - len(self._first))]
-        return np.concatenate(rows)[np.argsort(np.argsort(later, kind="stable"))]
+        return _from_both(len(self._first), self._first.take, self._second.take, indices)
+
+
+def _from_both(border: int, first: _Read, second: _Read, indices: NDArray[np.int64]) -> Array:
+    later = indices >= border
+    rows = [first(indices[~later]), second(indices[later] - border)]
+    return np.concatenate(rows)[np.argsort(np.argsort(later, kind="stable"))]
 
 
 def spread(samples: Samples, most: int) -> ArraySamples:

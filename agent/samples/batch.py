@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetlearn.tasks import Boxes, Masks, kind_of
+from fleetlearn.tasks.frames import resized_frame
 from fleetlearn.tasks.values import finite
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import Unfit, UserError
 
 Array = NDArray[Any]
 BATCH_BYTES = 1 << 20  # large enough to hide Python's overhead, small enough for any unit
+_ASPECT_TOLERANCE = 0.02  # scaling rounds each side to whole pixels
 _LONGEST_RUN = 100  # 5 s of video
 CUT_OFF = "cut off, as by a power loss"
 
@@ -62,6 +65,12 @@ def has_places(spec: TaskSpec) -> bool:
     return isinstance(kind_of(spec).targets, Masks | Boxes)
 
 
+def takes_frames(spec: TaskSpec) -> bool:
+    """Whether its images are camera frames, which may come in any size."""
+    kind = kind_of(spec)
+    return spec.input == "image" and (has_places(spec) or (kind.has_fixed_decoder and not spec.classes))
+
+
 def input_dtype(spec: TaskSpec) -> np.dtype[Any]:
     return np.dtype("u1" if spec.input == "image" else "<f4")
 
@@ -104,8 +113,33 @@ def fit_inputs(x: Array, spec: TaskSpec) -> Array:
     check_shape(x.shape, spec)
     if spec.input == "signal":
         return finite(x, "x").reshape(len(x), *spec.shape)
+    return _pixels(x).reshape(len(x), *spec.shape)
+
+
+def check_frames(shape: tuple[int, ...], spec: TaskSpec) -> None:
+    if len(shape) < 3 or shape[3:] != spec.shape[2:] or not all(shape[1:]):
+        wanted = "H×W×3, in RGB" if spec.shape[2:] else "H×W, in grey"
+        raise Unfit(f"a frame has the shape {'×'.join(map(str, shape[1:]))}, but this task takes {wanted}")
+
+
+def fit_frames(x: Array, spec: TaskSpec) -> Array:
+    check_frames(x.shape, spec)
+    return np.stack([resized_frame(frame, *spec.shape[:2]) for frame in _pixels(x)])
+
+
+def same_proportions(one: Sequence[float], other: Sequence[float]) -> bool:
+    return abs(one[0] * other[1] - one[1] * other[0]) <= _ASPECT_TOLERANCE * one[1] * other[0]
+
+
+def check_mask_size(mask: tuple[int, ...], frame: tuple[int, ...], spec: TaskSpec) -> None:
+    if len(mask) != 2 or not (same_proportions(mask, frame) or mask == spec.shape[:2]):
+        found = "×".join(map(str, mask)) or "of one value"
+        raise Unfit(f"a mask has the shape {found}, but its frame needs {frame[0]}×{frame[1]} class numbers")
+
+
+def _pixels(x: Array) -> Array:
     if x.dtype.kind not in "iu":
         raise Unfit(f"x holds {x.dtype} values, but images are uint8. Scale them to 0..255 and convert them")
     if x.dtype != np.uint8 and x.size and (x.min() < 0 or x.max() > 255):
         raise Unfit(f"x runs from {x.min()} to {x.max()}, but images are uint8, from 0 to 255")
-    return np.ascontiguousarray(x, np.uint8).reshape(len(x), *spec.shape)
+    return np.ascontiguousarray(x, np.uint8)

@@ -1,22 +1,26 @@
 """How the car's own software adds samples."""
 
+import logging
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agent.samples.batch import Array, Batch, find_task, fit_inputs, group_of
+from agent.samples.batch import Array, Batch, find_task, group_of, takes_frames
+from agent.samples.given import fit_given, names_its_classes
 from agent.samples.store.courier import Courier
 from agent.samples.store.form import Form
-from fleetlearn.tasks import kind_of
-from fleetlearn.tasks.labels import class_named
-from fleetlink.config.model_spec import TaskSpec
+from fleetlearn.tasks.targets import IGNORED
+from fleetlink.config.model_spec import PYRAMID
 from fleetlink.errors import Unfit, UserError
 from fleetlink.io.unit_folder import UnitFolder
 
 GROUP_S = 30.0  # frames this close in time are taken to show the same things
+
+log = logging.getLogger(__name__)
 
 
 class SampleWriter:
@@ -28,6 +32,9 @@ class SampleWriter:
         self._task, self._interval_s = find_task(model, task), interval_s
         self._spec = model.tasks[self._task]
         self._form = Form.of(self._spec)
+        part = model.encoder.get(self._spec.part)
+        self._any_size = takes_frames(self._spec) or (part is not None and part.module == PYRAMID)
+        self._white_is_doubtful = self._form.places == "masks" and len(self._spec.classes) == 2
         folder = unit.samples if unit.samples.exists() else unit.path
         if not os.access(folder, os.W_OK | os.X_OK):
             raise UserError(f"this user may not write in {unit.samples}. Add it to that folder's group.")
@@ -42,13 +49,19 @@ class SampleWriter:
         """The task's list when this writer was made. A number keeps its meaning if the fleet reorders it."""
         return self._spec.classes
 
-    def add(self, x: ArrayLike, y: ArrayLike, group: str | int | None = None) -> bool:
+    def add(
+        self, x: ArrayLike, y: ArrayLike | Sequence[object] | None, group: str | int | None = None
+    ) -> bool:
         """Takes one sample or a batch; a label is a class's name or number. `group` names a sign or drive.
+
+        A mask is H×W class numbers. A frame's boxes are K×5: left, top, right and bottom in its pixels,
+        and the class. Camera frames may have any size.
 
         After True, only a power cut can lose them. After False they are not kept, and `problem` says why.
         Raises ValueError if they do not fit the task.
         """
-        form, inputs, targets = self._fit(np.asarray(x), np.asarray(y))
+        form, inputs, targets = self._fit(x, y)
+        self._warn_of_white(form, targets)
         if group is None:
             group = f"{self._run} {(time.monotonic() - self._start_s) // GROUP_S}"
         batch = Batch(inputs, targets, np.full(len(inputs), group_of(group)))
@@ -71,33 +84,35 @@ class SampleWriter:
             self._courier = Courier(self._unit.samples, self._task, self._interval_s)
         return self._courier
 
-    def _fit(self, x: Array, y: Array) -> tuple[Form, Array, Array]:
+    def _fit(self, x: object, y: object) -> tuple[Form, Array, Array]:
         try:
-            return self._form, *_fitted(x, y, self._spec)
+            return self._form, *fit_given(x, y, self._spec, self._any_size)
         except Unfit:  # the task may have gained this class or shape since
             spec = self._unit.model().tasks.get(self._task, self._spec)
-        inputs, targets = _fitted(x, y, spec)
+        inputs, targets = fit_given(x, y, spec, self._any_size)
         form = Form.of(spec)
-        then = self._form.labels_in(form)
-        moved = then != list(range(len(then)))
-        if moved and any(class_named(str(label), spec.classes) is None for label in y.flat):
+        if not self._form.keeps_numbers_in(form) and not names_its_classes(x, y, spec):
             raise Unfit(
                 "the task's classes have moved since this writer was made, so a number could mean "
                 "two of them. Give the class's name, or make a new writer"
             )
         return form, inputs, targets
 
+    def _warn_of_white(self, form: Form, masks: Array) -> None:
+        """A black and white mask would teach only the first class. But it may be meant, so it is taken."""
+        if not self._white_is_doubtful or not masks.any():
+            return
+        self._white_is_doubtful = False
+        if not (masks == 1).any():
+            log.warning(
+                "a mask for %s holds only 0 and %d, which marks pixels to ignore. If it means %s, give `mask > 0`",
+                self._task,
+                IGNORED,
+                form.classes[1],
+            )
+
     def __enter__(self) -> "SampleWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _fitted(x: Array, y: Array, spec: TaskSpec) -> tuple[Array, Array]:
-    if x.shape == spec.shape:
-        x, y = x[None], y[None]
-    x, y = fit_inputs(x, spec), kind_of(spec).fit_targets(np.atleast_1d(y))
-    if len(x) != len(y):
-        raise Unfit(f"x has {len(x)} samples, but y has {len(y)}")
-    return x, y

@@ -7,8 +7,9 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, cast
@@ -20,12 +21,19 @@ from agent.samples.batch import (
     Array,
     Batch,
     batch_size,
+    check_frames,
     check_shape,
+    fit_frames,
     fit_inputs,
     group_of,
+    has_places,
     own_groups,
+    run_length,
+    takes_frames,
     unlabelled,
 )
+from agent.samples.readers.array_places import PlacesInArrays
+from agent.samples.readers.request import Request
 from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit
@@ -33,6 +41,7 @@ from fleetlink.errors import Unfit
 MAX_SAMPLES = 10_000_000  # more than any unit's store holds
 MAX_ARRAY_BYTES = 16 << 30  # unpacked; it bounds the time that a small file can cost
 MAX_COLUMN_ORDER_BYTES = 256 << 20  # such an array cannot be read in pieces
+MAX_FRAME_VALUES = 3 * 40_000_000
 MAX_ITEM_BYTES = 1024  # a name of 256 letters
 
 X_NAMES = ("x", "images", "inputs", "data")
@@ -70,7 +79,8 @@ class Rows:
             raise Unfit(f"{self.name} is longer than its header says")
 
 
-def read_npz(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
+def read_npz(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
+    labelled = request.labelled
     with _unpacking(), zipfile.ZipFile(path) as archive, ExitStack() as streams:
         members = {name[:-4].lower(): name for name in archive.namelist() if name.endswith(".npy")}
         if not members:
@@ -89,8 +99,17 @@ def read_npz(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
             raise Unfit(
                 f"it has no array named {'y' if x else 'x'}, only {found}. Use np.savez(FILE, x=x, y=y)"
             )
-        classes = rows((CLASSES_NAME,)) if labelled and kind_of(spec).targets.is_label else None
-        yield from _batches(x, y, groups, spec, _names(classes) if classes else None)
+        numbered = kind_of(spec).targets.is_label or has_places(spec)
+        listed = rows((CLASSES_NAME,)) if labelled and numbered else None
+        classes = _names(listed) if listed else None
+        if y is None or not has_places(spec):
+            yield from _batches(
+                x, y, groups, spec, None if classes is None else partial(_named, classes=classes)
+            )
+            return
+        targets = PlacesInArrays(x.shape, y.shape, classes, spec, request)
+        yield from _batches(x, y, groups, spec, targets.renumbered)
+        targets.check()
 
 
 def read_npy(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
@@ -123,29 +142,40 @@ def _named(y: Array, classes: Array) -> Array:
 
 
 def _batches(
-    x: Rows, y: Rows | None, groups: Rows | None, spec: TaskSpec, classes: Array | None = None
+    x: Rows,
+    y: Rows | None,
+    groups: Rows | None,
+    spec: TaskSpec,
+    translate: Callable[[Array], Array] | None = None,
 ) -> Iterator[Batch]:
     if y is None and x.shape == spec.shape:  # one sample, saved without a batch axis
         x.shape = (1, *x.shape)
-    check_shape(x.shape, spec)
+    check, fit = (check_frames, fit_frames) if takes_frames(spec) else (check_shape, fit_inputs)
+    check(x.shape, spec)
+    if takes_frames(spec) and math.prod(x.shape[1:]) > MAX_FRAME_VALUES:
+        raise Unfit("its frames are too large, over 40 megapixels")
     arrays = [rows for rows in (x, y, groups) if rows]
     for rows in arrays:
         if rows.shape[0] != x.shape[0]:
             raise Unfit(f"x has {x.shape[0]:,} samples, but {rows.name} has {rows.shape[0]:,}")
     if y:
-        kind_of(spec).fit_targets(np.empty((0, *y.shape[1:])))
+        kind_of(spec).fit_targets(np.empty((0, *y.shape[1:]), np.int64))
     if groups and math.prod(groups.shape[1:]) != 1:
         raise Unfit(f"{groups.name} must hold one value per sample")
-    step = batch_size(spec)
+    step = max(1, batch_size(spec) * math.prod(spec.shape) // math.prod(x.shape[1:]))
+    length, run = run_length(x.shape[0]), 0
     for start in range(0, x.shape[0], step):
         count = min(step, x.shape[0] - start)
-        inputs = fit_inputs(x.read(count), spec)
+        inputs = fit(x.read(count), spec)
         if y is None:
             yield unlabelled(inputs)
             continue
         names = groups.read(count).ravel().tolist() if groups else None
         numbers = np.array([group_of(name) for name in names], np.int64) if names else own_groups(inputs)
-        targets = y.read(count) if classes is None else _named(y.read(count), classes)
+        if takes_frames(spec) and not names:  # neighbours are alike
+            for place in range(count):
+                numbers[place] = run = run if (start + place) % length else numbers[place]
+        targets = y.read(count) if translate is None else translate(y.read(count))
         yield Batch(inputs, kind_of(spec).fit_targets(targets), numbers)
     for rows in arrays:
         rows.finish()

@@ -74,7 +74,7 @@ def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         names_images = request.labelled and spec.input == "image"
         return (values.read_values if names_images else tables.read_csv)(path, spec, request)
     if suffix in (".npz", ".zip"):
-        return arrays.read_npz(path, spec, request.labelled)
+        return arrays.read_npz(path, spec, request)
     if suffix == ".npy":
         return arrays.read_npy(path, spec, request.labelled)
     if "idx" in path.name.lower() or "ubyte" in path.name.lower():

@@ -16,6 +16,20 @@ FILE_NAME = "samples.db"
 Split = Literal["train", "holdout", "test"]
 SPLITS: tuple[Split, ...] = ("train", "holdout", "test")
 
+
+def tally_triggers(size: str, on_removal: str = "") -> list[str]:
+    """`size` is SQL for the bytes of the sample `{row}`."""
+    count = f"""INSERT INTO tally VALUES (new.task, new.split, new.label, 1, {size.format(row="new")})
+        ON CONFLICT (task, split, label) DO UPDATE SET samples = samples + 1, bytes = bytes + excluded.bytes;"""
+    discount = f"""UPDATE tally SET samples = samples - 1, bytes = bytes - {size.format(row="old")}
+        WHERE (task, split, label) = (old.task, old.split, old.label);"""
+    return [
+        f"CREATE TRIGGER added AFTER INSERT ON samples BEGIN {count} END;",
+        f"CREATE TRIGGER removed AFTER DELETE ON samples BEGIN {discount} {on_removal} END;",
+        f"CREATE TRIGGER moved AFTER UPDATE ON samples BEGIN {discount} {count} END;",
+    ]
+
+
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN;
@@ -35,18 +49,10 @@ CREATE INDEX by_group ON samples (task, split, grp);
 CREATE TABLE tally (
     task TEXT, split TEXT, label INTEGER, samples INTEGER, bytes INTEGER, PRIMARY KEY (task, split, label)
 ) WITHOUT ROWID;
-CREATE TRIGGER added AFTER INSERT ON samples BEGIN {{count}} END;
-CREATE TRIGGER removed AFTER DELETE ON samples BEGIN {{discount}} END;
-CREATE TRIGGER moved AFTER UPDATE ON samples BEGIN {{discount}} {{count}} END;
+{" ".join(tally_triggers("length({row}.x)"))}
 COMMIT;
 PRAGMA journal_mode = WAL;
-""".format(
-    count="""INSERT INTO tally VALUES (new.task, new.split, new.label, 1, length(new.x))
-        ON CONFLICT (task, split, label)
-        DO UPDATE SET samples = samples + 1, bytes = bytes + length(new.x);""",
-    discount="""UPDATE tally SET samples = samples - 1, bytes = bytes - length(old.x)
-        WHERE (task, split, label) = (old.task, old.split, old.label);""",
-)
+"""
 
 
 def connect(file: Path, wait_s: float = 5.0) -> sqlite3.Connection:

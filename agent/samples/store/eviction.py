@@ -3,6 +3,7 @@
 import sqlite3
 
 from agent.samples.store.database import value
+from agent.samples.store.frames import repeated_test_bytes
 from fleetlink.errors import UserError
 
 TEST_SHARE = 0.5  # test samples are never evicted, so they may fill only part of the store
@@ -30,7 +31,8 @@ def make_room(db: sqlite3.Connection) -> int:
 
 def check_test_share(db: sqlite3.Connection, cap: int) -> None:
     # A row and its index entries take about 120 bytes.
-    if value(db, "SELECT sum(bytes + 120 * samples) FROM tally WHERE split = 'test'") > cap * TEST_SHARE:
+    over = value(db, "SELECT sum(bytes + 120 * samples) FROM tally WHERE split = 'test'") - cap * TEST_SHARE
+    if over > 0 and over > repeated_test_bytes(db):
         raise UserError(
             f"test samples would fill more than half of samples.max_mb = {cap / 1e6:g}. "
             "Raise it in agent.toml, or keep fewer test samples."

@@ -4,24 +4,23 @@ Appending to a file waits for no lock and no sync, and what the kernel has taken
 however that ends. Any process may then move the samples to the store. Doing so twice is harmless, since
 the store knows samples by their content.
 
-A file is a line of JSON and then records of one size. Whoever appends to it or stores it holds its `flock`.
+A file is a line of JSON and then records. Whoever appends to it or stores it holds its `flock`.
 """
 
 import fcntl
 import os
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
-import numpy as np
 
-from agent.samples.batch import BATCH_BYTES, Batch
+from agent.samples.batch import Batch
 from agent.samples.store.database import make_folder, share_with_folder
 from agent.samples.store.form import Form
+from agent.samples.store.records import read_records, to_records
 from agent.samples.store.sample_store import SampleStore
 
 _SUFFIX = ".inbox"
@@ -37,18 +36,15 @@ class InboxFile:
 
     def __init__(self, folder: Path, task: str, form: Form) -> None:
         self._folder, self._header = folder, msgspec.json.encode(_Header(task, form)) + b"\n"
-        self._record = _record(form)
+        self._form = form
         self._path, self._size_bytes = self._new_path(), 0
 
     def append(self, batch: Batch) -> int:
         """Returns the bytes that the samples take. After an OSError none of them is kept."""
-        records = np.empty(len(batch.x), self._record)
-        records["x"], records["group"] = batch.x, batch.groups
-        records["y"] = batch.y.reshape(records["y"].shape)
-        records["crc"] = _checksums(records)
-        while not self._append(records.tobytes()):
+        records = to_records(batch, self._form)
+        while not self._append(records):
             self._path, self._size_bytes = self._new_path(), 0
-        return records.nbytes
+        return len(records)
 
     def _append(self, content: bytes) -> bool:
         if is_new := not self._size_bytes:
@@ -88,7 +84,7 @@ def empty_inbox(folder: Path, wait_s: float = 60.0, idle_s: float = 0.0) -> None
                 except (msgspec.DecodeError, UnicodeError):  # the power went before it reached the disk
                     pass
                 else:
-                    store.add(header.task, header.form, _batches(file, _record(header.form)))
+                    store.add(header.task, header.form, read_records(file, header.form))
                 path.unlink()
 
 
@@ -118,21 +114,3 @@ def _held(path: Path, mode: str) -> Iterator[Any]:
             yield file if path.exists() else None
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # closing would not release it in a child forked meanwhile
-
-
-def _record(form: Form) -> np.dtype[Any]:
-    return np.dtype(
-        [("x", form.dtype, form.shape), ("y", form.target_dtype), ("group", "<i8"), ("crc", "<u4")]
-    )
-
-
-def _checksums(records: np.ndarray[Any, Any]) -> list[int]:
-    return [zlib.crc32(row[:-4].data) for row in records.view(np.uint8).reshape(-1, records.itemsize)]
-
-
-def _batches(file: BinaryIO, record: np.dtype[Any]) -> Iterator[Batch]:
-    """Leaves out what a power cut has left unfinished."""
-    while content := file.read(max(1, BATCH_BYTES // record.itemsize) * record.itemsize):
-        records = np.frombuffer(content, record, len(content) // record.itemsize)
-        whole = records[records["crc"] == _checksums(records)]
-        yield Batch(whole["x"], whole["y"], whole["group"])

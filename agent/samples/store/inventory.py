@@ -71,4 +71,6 @@ def take_inventory(db: sqlite3.Connection, model: ModelSpec) -> Inventory:
 
 def _shape(form: Form) -> str:
     inputs = f"{'×'.join(map(str, form.shape))} {'image' if form.is_image else 'signal'}"
+    if form.places:
+        return f"{inputs} with {form.places}"
     return f"{inputs} with {form.outputs} output{'s' * (form.outputs > 1)}" if form.outputs else inputs

@@ -4,20 +4,21 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace as changed
 
-from agent.samples.batch import Batch, digest
+from agent.samples.batch import Batch
 from agent.samples.errors import StoreError
 from agent.samples.store import database
 from agent.samples.store.database import SPLITS, Split, explained, value
 from agent.samples.store.eviction import cap_bytes, check_test_share, make_room
 from agent.samples.store.form import Form, find_form, save_form, stored_forms, task_of
+from agent.samples.store.frames import allow_frames
 from agent.samples.store.holdout import choose_holdout
+from agent.samples.store.insertion import Added, insert
 from agent.samples.store.inventory import Inventory, take_inventory
+from agent.samples.store.packing import Packed, pack, renumbered
 from agent.samples.store.settings import SampleSettings
 from agent.samples.store.snapshot import Snapshot
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
@@ -25,22 +26,6 @@ from fleetlink.errors import UserError
 
 UNREADABLE = -1
 USUAL_LOG_BYTES = 8 << 20  # twice what SQLite keeps when no reader is in its way
-
-
-@dataclass
-class Added:
-    new: int = 0
-    known: int = 0
-    """Already stored, or twice in the input."""
-    relabelled: int = 0
-    kept_for_test: int = 0
-    """Offered for training, but already a test sample."""
-    moved_to_test: int = 0
-    """Offered for the test, and a training sample until now."""
-    near_other_split: int = 0
-    """New, and in a group that is on both sides of the line between training and test."""
-    replaced: int = 0
-    evicted: int = 0
 
 
 class SampleStore:
@@ -97,7 +82,7 @@ class SampleStore:
         self,
         task: str,
         spec: TaskSpec | Form,
-        batches: Iterable[Batch],
+        batches: Iterable[Batch | list[Packed]],
         *,
         test: bool = False,
         replace: bool = False,
@@ -114,17 +99,20 @@ class SampleStore:
                 added.replaced = _forget(db, task, test)
             key, form = find_form(db, task, given)
             form = form.with_classes(given.classes)
-            labels = np.array(given.labels_in(form))
+            places, moved = given.classes_in(form), not given.keeps_numbers_in(form)
             last_old_id = value(db, "SELECT max(id) FROM samples")
+            if given.jpeg:
+                allow_frames(db)
             for batch in batches:
-                _insert(
-                    db,
-                    key,
-                    form,
-                    batch._replace(y=labels[batch.y]) if form.has_labels else batch,
-                    test,
-                    added,
-                )
+                for sample in pack(batch, given) if isinstance(batch, Batch) else batch:
+                    insert(
+                        db,
+                        key,
+                        form.shape,
+                        renumbered(sample, given, places) if moved else sample,
+                        test,
+                        added,
+                    )
                 if test:
                     check_test_share(db, cap_bytes(db))
                 added.evicted += make_room(db)
@@ -192,38 +180,3 @@ class SampleStore:
 def _forget(db: sqlite3.Connection, task: str, test: bool) -> int:
     query = "DELETE FROM samples WHERE task = ? AND (split = 'test') = ?"
     return sum(db.execute(query, (key, test)).rowcount for key in stored_forms(db, task))
-
-
-def _insert(db: sqlite3.Connection, key: str, form: Form, batch: Batch, test: bool, added: Added) -> None:
-    def holds(split: Split, group: int) -> bool:
-        query = "SELECT 1 FROM samples WHERE task = ? AND split = ? AND grp = ? LIMIT 1"
-        return bool(value(db, query, key, split, group))
-
-    for inputs, target, group in zip(batch.x, batch.y, batch.groups.tolist(), strict=True):
-        x = inputs.tobytes()
-        label, y = (int(target), None) if form.has_labels else (0, target.tobytes())
-        # A picture has one class, but the same signal may well be followed by different values.
-        fingerprint = digest(x + y if y and not form.is_image else x)
-        found = db.execute(
-            "SELECT id, split, label, y FROM samples WHERE fingerprint = ? AND task = ?", (fingerprint, key)
-        ).fetchone()
-        if found is None:
-            held = holds("holdout", group)
-            added.new += 1
-            added.near_other_split += (held or holds("train", group)) if test else holds("test", group)
-            db.execute(
-                "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                (key, "test" if test else "holdout" if held else "train", label, fingerprint, group, y, x),
-            )
-        elif found[1] == "test" and not test:
-            added.kept_for_test += 1
-        elif found[1] != "test" and test:
-            added.moved_to_test += 1
-            db.execute(
-                "UPDATE samples SET split = 'test', label = ?, y = ? WHERE id = ?", (label, y, found[0])
-            )
-        elif found[2:] != (label, y):
-            added.relabelled += 1
-            db.execute("UPDATE samples SET label = ?, y = ? WHERE id = ?", (label, y, found[0]))
-        else:
-            added.known += 1

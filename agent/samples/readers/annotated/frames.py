@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agent.samples.batch import Array, Batch, batch_size, digest, group_of, run_length
+from agent.samples.batch import Array, Batch, batch_size, digest, group_of, run_length, same_proportions
 from agent.samples.readers.images import Picture, natural_order, read_picture
 from agent.samples.readers.request import Request
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit
-
-_ASPECT_TOLERANCE = 0.02  # scaling rounds each side to whole pixels
 
 
 class LeftOut(Exception):
@@ -38,10 +36,10 @@ def frame_batches(frames: Iterable[Annotated], spec: TaskSpec, request: Request)
 
 def is_sideways(size: tuple[float, float], picture: Picture, what: str) -> bool:
     """Whether labels of this width and height were drawn before the frame's EXIF tag turned it."""
-    width, height = picture.size
-    for sideways, aspect in ((False, width / height), (True, height / width)):
-        if abs(size[0] / size[1] / aspect - 1) <= _ASPECT_TOLERANCE and (picture.is_turned or not sideways):
-            return sideways
+    if same_proportions(size, picture.size):
+        return False
+    if picture.is_turned and same_proportions(size[::-1], picture.size):
+        return True
     raise LeftOut(f"whose {what} has other proportions than the frame")
 
 

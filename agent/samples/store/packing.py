@@ -1,0 +1,76 @@
+"""Samples as the store keeps them. Whoever adds them packs them, so the daemon never handles a picture."""
+
+from collections.abc import Sequence
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+import zstandard
+
+from agent.samples.batch import Array, Batch, digest
+from agent.samples.store.form import Form
+from fleetlearn.tasks import Boxes, Masks
+
+JPEG_QUALITY = 92
+
+
+class Frame(NamedTuple):
+    jpeg: bytes
+    decoded: int
+    """The fingerprint of the pixels that come back, by which a frame is known after an export."""
+
+
+class Packed(NamedTuple):
+    fingerprint: int
+    group: int
+    label: int
+    y: bytes | None
+    x: bytes
+    """Empty where there is a frame."""
+    frame: Frame | None
+
+
+def pack(batch: Batch, form: Form) -> list[Packed]:
+    samples = []
+    for inputs, target, group in zip(batch.x, batch.y, batch.groups.tolist(), strict=True):
+        x = inputs.tobytes()
+        label, y = (int(target), None) if form.has_labels else (0, _packed_target(target, form))
+        # A picture has one class, but the same signal may well be followed by different values.
+        fingerprint = digest(x + y if y and not form.is_image else x)
+        frame = _compressed(inputs) if form.jpeg else None
+        samples.append(Packed(fingerprint, group, label, y, b"" if frame else x, frame))
+    return samples
+
+
+def renumbered(sample: Packed, form: Form, places: Sequence[int | None]) -> Packed:
+    """For a list of classes that has those of `form` at `places`."""
+    if sample.y is None:
+        return sample._replace(label=places[sample.label] or 0)
+    return sample._replace(y=_packed_target(unpacked_target(sample.y, form, places), form))
+
+
+def unpacked_target(y: bytes, form: Form, places: Sequence[int | None]) -> Array:
+    """A mask or boxes, for a list of classes that has those of `form` at `places`."""
+    values = np.frombuffer(zstandard.decompress(y), form.y_dtype)
+    if form.places == "masks":
+        return Masks.renumbered(values.reshape(form.shape[:2]), places)
+    return Boxes.renumbered(values.reshape(-1, 6), places)
+
+
+def decoded(jpeg: bytes) -> bytes:
+    from PIL import Image
+
+    return Image.open(BytesIO(jpeg), formats=["JPEG"]).tobytes()
+
+
+def _compressed(pixels: Array) -> Frame:
+    from PIL import Image
+
+    file = BytesIO()
+    # Colour keeps its full resolution, as a distant traffic light is a few pixels wide.
+    Image.fromarray(pixels).save(file, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
+    return Frame(file.getvalue(), digest(decoded(file.getvalue())))
+
+
+def _packed_target(target: Array, form: Form) -> bytes:
+    return zstandard.compress(target.tobytes()) if form.places else target.tobytes()
