@@ -17,7 +17,7 @@ _Read = Callable[[NDArray[np.int64]], Array]
 class Samples(Protocol):
     @property
     def y(self) -> Array:
-        """All targets, as the task's kind stores them. Of masks and boxes, ask only `len(y)` and `y[indices]`."""
+        """All targets, as the task's kind stores them. Masks and boxes may be `on_demand`."""
 
     def __len__(self) -> int: ...
 

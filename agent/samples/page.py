@@ -8,14 +8,17 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from agent.samples.batch import Array
+from agent.samples.batch import Array, has_places, takes_frames
 from agent.samples.store.snapshot import Snapshot
-from fleetlearn.tasks import kind_of
+from agent.serving.drawing import draw_boxes, draw_mask
+from fleetlearn.tasks import Boxes, Masks, kind_of
+from fleetlearn.tasks.targets import CLASS, CROWD
 from fleetlink.config.model_spec import TaskSpec
 
 MAX_SHOWN = 1200  # about 5 MB of small images
 MAX_PER_CLASS = 48
 _SIDE_PX = 160
+_FRAME_SIDE_PX = 480
 _MAX_POINTS = 200
 _MAX_WRITTEN = 8  # a signal of more values is drawn
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
@@ -27,6 +30,8 @@ small, figcaption { font-weight: normal; opacity: .75 }
 section { display: flex; flex-wrap: wrap; gap: .4rem }
 figure { margin: 0; font-size: .8rem }
 img { display: block; height: 64px; max-width: 100%; image-rendering: pixelated }
+img.frame { height: auto; image-rendering: auto }
+section:has(.frame) { align-items: start }
 svg, code { display: block; border: 1px solid #8886; border-radius: 3px }
 code { padding: .3rem .5rem }
 polyline { fill: none; stroke-width: 1.5 }
@@ -67,7 +72,11 @@ def _legend(spec: TaskSpec, columns: Sequence[str]) -> str:
 def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec) -> str:
     """With a label, its section's heading already says what the target is."""
     captions = []
-    if spec.input == "image":
+    if has_places(spec):
+        return f"<figure>{_frame(_drawn(x, y, spec), 'A frame with its labels')}</figure>"
+    if takes_frames(spec):
+        picture = _frame(Image.fromarray(x), _written(y.ravel()))
+    elif spec.input == "image":
         picture = _image(x, label or _written(y.ravel()))
     elif x.ndim == 1 and x.size <= _MAX_WRITTEN:
         picture = f"<code>{_written(x)}</code>"
@@ -77,6 +86,23 @@ def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec) -> str:
     if label is None:
         captions.append(f"<b>→ {_written(y.ravel())}</b>")
     return f"<figure>{picture}<figcaption>{' '.join(captions)}</figcaption></figure>"
+
+
+def _drawn(x: Array, y: Array, spec: TaskSpec) -> Image.Image:
+    if isinstance(kind_of(spec).targets, Masks):
+        return draw_mask(x, y, spec.classes)
+    boxes, (height, width) = y[Boxes.used(y)], spec.shape[:2]
+    labels = np.where(boxes[:, CROWD], -1, boxes[:, CLASS])  # no class, and so drawn as ignored
+    return draw_boxes(
+        x, np.column_stack([boxes[:, :CLASS] * [width, height, width, height], labels]), spec.classes
+    )
+
+
+def _frame(image: Image.Image, text: str) -> str:
+    image.thumbnail((_FRAME_SIDE_PX, _FRAME_SIDE_PX))
+    image.save(jpeg := BytesIO(), "JPEG", quality=85)
+    source = base64.b64encode(jpeg.getvalue()).decode()
+    return f'<img class="frame" alt="{escape(text)}" src="data:image/jpeg;base64,{source}">'
 
 
 def _image(x: Array, label: str) -> str:

@@ -105,7 +105,7 @@ class SampleWriter:
         self._white_is_doubtful = False
         if not (masks == 1).any():
             log.warning(
-                "a mask for %s holds only 0 and %d, which marks pixels to ignore. If it means %s, give `mask > 0`",
+                "a mask for %s holds only 0 and %d, which is ignored. If that is %s, give `mask > 0`",
                 self._task,
                 IGNORED,
                 form.classes[1],

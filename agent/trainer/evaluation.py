@@ -145,9 +145,10 @@ def _evaluate(
 
 
 def _score(served: ServedModel, kind: TaskKind, test: Samples) -> Score:
-    targets = kind.targets_for(test.y, served.classes)
-    if targets is None or (served.kind, served.shape) != (type(kind), kind.spec.shape):
-        raise UserError("the task has changed, and its new model is not served yet. Start the agent.")
-    batches = np.array_split(np.arange(len(test)), -(-len(test) // _BATCH))
-    errors = [kind.measure(served.outputs(test.take(indices)), targets[indices]) for indices in batches]
+    errors = []
+    for indices in np.array_split(np.arange(len(test)), -(-len(test) // _BATCH)):
+        targets = kind.targets_for(test.y[indices], served.classes)
+        if targets is None or (served.kind, served.shape) != (type(kind), kind.spec.shape):
+            raise UserError("the task has changed, and its new model is not served yet. Start the agent.")
+        errors.append(kind.measure(served.outputs(test.take(indices)), targets))
     return kind.chosen_metric.score(np.concatenate(errors))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import fields, replace
 
-from fleetlearn.tasks import kind_of
+from fleetlearn.tasks import Boxes, Masks, kind_of
 from fleetlink.config.classes import match_classes
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
@@ -60,8 +60,12 @@ def _with_known_classes(name: str, old: TaskSpec, new: TaskSpec) -> TaskSpec:
 def _effects(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
     changed = {field.name for field in fields(new) if getattr(old, field.name) != getattr(new, field.name)}
     stored_form = _STORED_FORM
-    if kind_of(new).targets.is_label:
-        yield from _effects_on_labels(old, new)
+    if (targets := kind_of(new).targets).is_label:
+        yield from _effects_on_classes(old, new, "samples")
+    elif isinstance(targets, Masks | Boxes):
+        yield from _effects_on_classes(old, new, "pixels" if isinstance(targets, Masks) else "boxes")
+        if _missing(new.classes, old.classes):
+            yield "stored frames lack the new classes' labels. Add those frames again to give them"
     else:
         stored_form = stored_form | {"classes"}
     if form := sorted(changed & stored_form):
@@ -71,12 +75,12 @@ def _effects(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
         yield "its model may have to be trained again, and can be poor until then"
 
 
-def _effects_on_labels(old: TaskSpec, new: TaskSpec) -> Iterator[str]:
+def _effects_on_classes(old: TaskSpec, new: TaskSpec, stored: str) -> Iterator[str]:
     places = match_classes(old.classes, new.classes)
     if added := _missing(new.classes, old.classes):
         yield f"{_listed(added)} will be learnt from the samples that cars have or get"
     if gone := _missing(old.classes, new.classes):
-        yield f"{_listed(gone)} will no longer be predicted. Cars keep those samples, unused, for its return"
+        yield f"{_listed(gone)} will no longer be predicted. Cars keep those {stored}, unused, for its return"
     if any(
         place is not None and new.classes[place] != each
         for each, place in zip(old.classes, places, strict=True)

@@ -20,7 +20,8 @@ SPLITS: tuple[Split, ...] = ("train", "holdout", "test")
 def tally_triggers(size: str, on_removal: str = "") -> list[str]:
     """`size` is SQL for the bytes of the sample `{row}`."""
     count = f"""INSERT INTO tally VALUES (new.task, new.split, new.label, 1, {size.format(row="new")})
-        ON CONFLICT (task, split, label) DO UPDATE SET samples = samples + 1, bytes = bytes + excluded.bytes;"""
+        ON CONFLICT (task, split, label)
+        DO UPDATE SET samples = samples + 1, bytes = bytes + excluded.bytes;"""
     discount = f"""UPDATE tally SET samples = samples - 1, bytes = bytes - {size.format(row="old")}
         WHERE (task, split, label) = (old.task, old.split, old.label);"""
     return [
