@@ -1,12 +1,13 @@
 """Writes stored samples as an npz file that `add-data` reads back."""
 
 import zipfile
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from agent.samples.batch import batch_size, has_places, input_dtype
+from agent.samples.batch import Array, batch_size, has_places, input_dtype
 from agent.samples.readers.arrays import CLASSES_NAME
 from agent.samples.store.snapshot import Snapshot
 from fleetlearn.tasks import kind_of
@@ -19,7 +20,7 @@ def write_npz(file: BinaryIO, samples: Snapshot, spec: TaskSpec) -> None:
     small = {"group": samples.groups()}
     if targets.is_label or has_places(spec):
         small[CLASSES_NAME] = np.array(spec.classes)
-    large = {
+    large: dict[str, tuple[Callable[[Array], Array], np.dtype[Any], tuple[int, ...]]] = {
         "x": (samples.take, input_dtype(spec), spec.shape),
         "y": (samples.y.__getitem__, np.dtype(targets.dtype), targets.shape),
     }

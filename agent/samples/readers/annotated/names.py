@@ -41,7 +41,8 @@ class FrameFinder:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        by_name, seen = defaultdict(list), set()
+        by_name: dict[str, list[Path]] = defaultdict(list)
+        seen: set[Path] = set()
         for root in self._roots:
             folders, known = [root], set(by_name)
             for _ in range(_DEPTH + 1):

@@ -89,7 +89,7 @@ def test_a_full_store_drops_the_oldest_frames_of_all_their_tasks(unit, store):
     assert frames_in(unit) == ask(unit, "SELECT count(DISTINCT frame) FROM samples") < 300
     for task, spec in tasks.items():
         assert len(everything(store, task, spec)[0]) > 0.8 * frames_in(unit)
-        assert store.add(task, spec, [labelled(spec, 50, 250)]).known == 50
+        assert store.add(task, spec, [labelled(spec, 50, 250)]).new == 0
 
 
 def test_a_test_frame_counts_once_towards_their_half_of_the_cap(store):
