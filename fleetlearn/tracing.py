@@ -38,7 +38,8 @@ def trace(
             **_torchscript_exporter(),
         )
     graph: ModelProto = ModelProto.FromString(file.getvalue())
-    del graph.graph.input[len(inputs) :]  # as constants, onnxruntime can optimise them
+    used = sum(each.name in inputs for each in graph.graph.input)
+    del graph.graph.input[used:]  # as constants, onnxruntime can optimise them
     return graph
 
 

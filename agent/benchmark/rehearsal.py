@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 import psutil
 
-from agent.benchmark.camera import Film, film, latency
+from agent.benchmark.camera import FRAMES_PER_S, Film, film, latency
 from agent.samples import Batch
 from agent.samples.store.sample_store import SampleStore
 from agent.trainer import Trainer, TrainerSettings
@@ -73,9 +73,10 @@ def cpu_s(pid: int) -> float:
 
 class Rehearsal:
     def __init__(
-        self, unit: UnitFolder, job: TrainJob, task: str, samples: Batch, settings: TrainerSettings
+        self, unit: UnitFolder, job: TrainJob, samples: Mapping[str, Batch], settings: TrainerSettings
     ) -> None:
-        self.unit, self.job, self.task, self.frame = unit, job, task, samples.x[:1]
+        self.unit, self.job, self.tasks = unit, job, list(samples)
+        self.frame, self.frames_per_s = samples[self.tasks[0]].x[:1], FRAMES_PER_S
         self.core = max(os.sched_getaffinity(0))
         self.trainer = Trainer(unit, settings)
         self.camera = ProcessPoolExecutor(1, get_context("spawn"))
@@ -87,7 +88,8 @@ class Rehearsal:
         self.on_job(self.job)
         result = await self.trainer.run(self.job)
         if result.problem or self.trainer.pid is None:
-            raise UserError(f"{self.task} cannot be benchmarked: {result.problem or 'the trainer ended'}.")
+            problem = result.problem or "the trainer ended"
+            raise UserError(f"{', '.join(self.tasks)} cannot be benchmarked: {problem}.")
         self.job = replace(self.job, encoder=self.job.encoder | result.parts)
         os.sched_setaffinity(self.trainer.pid, {self.core})
         return self.trainer.pid
@@ -99,15 +101,16 @@ class Rehearsal:
         for _ in range(rounds):
             await self.train()
         round_cpu_s = max(cpu_s(pid) - began_cpu_s, 1 / os.sysconf("SC_CLK_TCK")) / rounds
+        samples = self.job.training.steps * self.job.training.batch_size * len(self.tasks)
         return {
             "round_s": (time.monotonic() - began_s) / rounds,
             "round_cpu_s": round_cpu_s,
-            "samples_per_cpu_s": self.job.training.steps * self.job.training.batch_size / round_cpu_s,
+            "samples_per_cpu_s": samples / round_cpu_s,
             "trainer_peak_mib": peak_mib(pid),
         }
 
     async def film(self, home: Path, seconds: float, swaps: float = math.inf) -> Film:
-        arguments = (home, self.task, self.frame, self.core, seconds, swaps)
+        arguments = (home, self.tasks, self.frame, self.core, 1 / self.frames_per_s, seconds, swaps)
         return await asyncio.wrap_future(self.camera.submit(film, *arguments))
 
     async def compare(self, home: Path, seconds: float) -> tuple[dict[str, float], dict[str, float], Film]:
@@ -140,9 +143,9 @@ class Rehearsal:
 
 @asynccontextmanager
 async def rehearse(
-    unit: UnitFolder, task: str, samples: Batch, settings: TrainerSettings
+    unit: UnitFolder, samples: Mapping[str, Batch], settings: TrainerSettings
 ) -> AsyncIterator[Rehearsal]:
-    """Nothing in `unit` is changed."""
+    """Each frame goes to all the tasks in `samples`. Nothing in `unit` is changed."""
     job = next_job(unit)
     if settings.priority == "idle" and os.getloadavg()[0] > len(os.sched_getaffinity(0)):
         click.echo(_CROWDED, err=True)
@@ -150,8 +153,9 @@ async def rehearse(
         scratch = UnitFolder(Path(folder))
         shutil.copytree(unit.models, scratch.models, ignore=shutil.ignore_patterns(".*"))
         with closing(SampleStore(scratch.samples)) as store:
-            store.add(task, job.model.tasks[task], [samples])
-        rehearsal = Rehearsal(scratch, job, task, samples, settings)
+            for task, batch in samples.items():
+                store.add(task, job.model.tasks[task], [batch])
+        rehearsal = Rehearsal(scratch, job, samples, settings)
         with rehearsal.camera:
             try:
                 yield rehearsal

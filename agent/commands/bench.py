@@ -30,7 +30,8 @@ def command(
     """Measure this unit's model on this board: latency, training speed and memory.
 
     Frames come at 30 a second, on the core that the trainer uses. TASK defaults to the one with the largest
-    input. It trains on noise in a scratch folder, so it needs no data or server, and changes nothing.
+    input, together with all that share its pyramid. It trains on noise in a scratch folder, so it needs no
+    data or server, and changes nothing.
     """
     import asyncio
     import math
@@ -38,6 +39,7 @@ def command(
     from agent.benchmark.rehearsal import noise, rehearse
     from agent.samples.batch import find_task
     from agent.settings import load_settings
+    from fleetlink.config.model_spec import PYRAMID
     from fleetlink.errors import UserError
     from fleetlink.io.files import is_in_use
 
@@ -46,16 +48,23 @@ def command(
     model, settings = unit.model(), load_settings(unit, overrides)
     largest = max(model.tasks, key=lambda name: math.prod(model.tasks[name].shape))
     name = find_task(model, task) if task else largest
+    part = model.tasks[name].part
+    is_joint = not task and model.encoder[part].module == PYRAMID
+    others = [each for each, spec in model.tasks.items() if is_joint and spec.part == part and each != name]
+    channels = model.tasks[name].shape[2:]
+    tasks = [name, *(each for each in others if model.tasks[each].shape[2:] == channels)]
     if is_in_use(unit.path):
         click.echo("The agent is running, and its training may disturb these figures.", err=True)
 
     async def measure() -> dict[str, Any]:
-        async with rehearse(unit, name, noise(model.tasks[name]), settings.trainer) as rehearsal:
+        samples = {each: noise(model.tasks[each]) for each in tasks}
+        async with rehearse(unit, samples, settings.trainer) as rehearsal:
             training = await rehearsal.training_speed(rounds=math.ceil(seconds / 4))
             quiet, busy, film = await rehearsal.compare(unit.path, seconds)
         return {
             "model": model.name,
             "task": name,
+            "tasks": tasks,
             "provider": film.provider,
             "without_training": quiet,
             "with_training": busy,
@@ -67,8 +76,9 @@ def command(
     if as_json:
         click.echo(json.dumps(figures))
         return
+    named = f"task{'s' * (len(tasks) > 1)} {', '.join(tasks)}"
     for label, text in [
-        ("model", "{model}, task {task}, served by {provider}".format_map(figures)),
+        ("model", f"{model.name}, {named}, served by {figures['provider']}"),
         ("without training", _LATENCY.format_map(figures["without_training"])),
         ("with training", _LATENCY.format_map(figures["with_training"])),
         ("training", _TRAINING.format_map(figures["training"])),

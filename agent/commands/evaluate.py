@@ -31,7 +31,7 @@ def command(
     from contextlib import closing
     from dataclasses import replace
 
-    from agent.samples.batch import find_task
+    from agent.samples.batch import find_task, printable
     from agent.samples.store.sample_store import SampleStore
 
     model = unit.model()
@@ -45,21 +45,25 @@ def command(
         )
     os.nice(19)  # the car's real work comes first
 
-    from agent.trainer.evaluation import evaluate_alone, evaluate_newest, evaluate_served
+    from agent.trainer.evaluation import evaluate_newest, evaluate_served, evaluate_twin, train_twin
+    from agent.trainer.jobs import CarState
 
+    twins: dict[tuple[str, int], CarState] = {}
     for name in tasks:
         found = {"served": evaluate_served(unit, model, name)}
         if newest:
             found["newest"] = evaluate_newest(unit, model, name)
         if alone or rounds:
             length = rounds or max(found.get("newest", found["served"]).model.step, 1)
-            with click.progressbar(
-                length=length, label=f"Training a twin for {name}", file=sys.stderr
-            ) as bar:
-                twin = evaluate_alone(unit, model, name, length, lambda: bar.update(1))
+            if (key := (model.tasks[name].part, length)) not in twins:
+                label = f"Training a twin for {name}"
+                with click.progressbar(length=length, label=label, file=sys.stderr) as bar:
+                    twins[key] = train_twin(unit, model, name, length, lambda: bar.update(1))
+            twin = evaluate_twin(unit, model, name, twins[key])
             found["alone"] = replace(twin, model=replace(twin.model, pick=Pick(length, b"")))
         lines = {
             which: {"round": each.model.pick.round, "samples": each.score.samples, **each.score.figures}
+            | ({"by_class": each.by_class} if each.by_class else {})
             | ({} if which == "alone" else {"trial": each.model.trial, "trained": each.model.trained})
             for which, each in found.items()
         }
@@ -70,3 +74,10 @@ def command(
         for which, each in found.items():
             label = f"round {each.model.pick.round}" + ("" if each.model.trained else " (untrained)")
             click.echo(f"  {which + ',':<7} {label}: {each.score}")
+            if each.by_class:
+                scores = (f"{printable(name)} {_share(score)}" for name, score in each.by_class.items())
+                click.echo(f"{'':<10}{', '.join(scores)}")
+
+
+def _share(score: float | None) -> str:
+    return "not in the samples" if score is None else f"{score:.1%}" if 0 <= score <= 1 else f"{score:.4g}"

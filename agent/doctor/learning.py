@@ -60,12 +60,15 @@ def model_code(exam: Examination) -> Finding:
 
 
 def inference(exam: Examination) -> Finding:
+    from agent.serving.backbone import BackboneError
     from agent.serving.inference import ServedModel
 
     providers = set()
     for task in exam.unit.model().tasks:
         try:
             providers.add(ServedModel(exam.unit.models / f"{task}.onnx").provider)
+        except BackboneError as error:
+            return failed(error.problem, error.remedy)
         except (UserError, FileNotFoundError) as error:
             return failed(str(error), f"Copy {task}.onnx from the fleet's models/ folder.")
     if _CPU in providers and any(sign.exists() for sign in NVIDIA_SIGNS):

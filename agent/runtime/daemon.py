@@ -55,6 +55,7 @@ class Daemon(Driver[Vehicle]):
         self._supervisor = Supervisor(unit, settings)
         self._models = ModelWatch(unit.models)
         self._unsound: frozenset[str] = frozenset()
+        self._frozen_problem: str | None = None
         self._computer = ThreadPoolExecutor(max_workers=1)
         self._pending: set[asyncio.Task[None]] = set()
         self._fix: Fix | None = None
@@ -142,6 +143,10 @@ class Daemon(Driver[Vehicle]):
             await self._supervisor.watch(self.core.model, time.monotonic())
             tasks = self.core.model.tasks
             self._unsound = await asyncio.to_thread(self._models.unsound, tasks, time.monotonic())
+            frozen = self.core.replica.layout.frozen
+            self._frozen_problem = frozen and await asyncio.to_thread(
+                self._models.frozen_problem, frozen, time.monotonic()
+            )
             if self.mqtt is not None:
                 self.mqtt.watch(self._unit_log.now_s())
             conditions = self._conditions()
@@ -160,7 +165,8 @@ class Daemon(Driver[Vehicle]):
             self._udp.problem if self._udp else None,
         )
         position = self._source.problem if self._settings.position.source != "off" else None
-        faults = tuple(f"a remedy: {each}" for each in (*links, position, self._supervisor.problem) if each)
+        problems = (*links, position, self._supervisor.problem, self._frozen_problem)
+        faults = tuple(f"a remedy: {each}" for each in problems if each)
         tasks, holds = self._supervisor.tasks, self._supervisor.holds
         return Conditions(
             bool(tasks), holds, spent + faults, self._link_bytes(), bool(spent), tasks, self._unsound

@@ -13,6 +13,7 @@ from typing import Any
 from agent.core.settings import VehicleSettings
 from agent.core.vehicle import Vehicle
 from agent.sensors.position import track_line
+from agent.serving.model_watch import ModelWatch
 from fleetlink.errors import UserError
 from fleetlink.io.files import disk_problem, is_in_use
 from fleetlink.io.store import StateStore
@@ -74,9 +75,11 @@ def _stored_status(unit: UnitFolder) -> Status:
     # On a disk that cannot be written, a running agent has no socket.
     disk = disk_problem(unit.path)
     running = disk is not None and is_in_use(unit.path)
+    frozen = ModelWatch(unit.models).frozen_problem(car.replica.layout.frozen, 0)
     reasons = {
         "the agent to start: `vehicle-agent start`": not running,
         f"a disk that can be written: {disk}": disk,
+        f"a remedy: {frozen}": frozen,
     }
     return describe(car, None, 0) | {
         "running": running,

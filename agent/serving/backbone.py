@@ -21,12 +21,24 @@ Graphs = Callable[[str], bytes]
 class BackboneError(UserError):
     """Unlike a served file, the agent cannot write it anew."""
 
+    remedy = "Copy it from the fleet's models/ folder."
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}. {self.remedy}")
+        self.problem = problem
+
 
 class Backbone:
     def __init__(self, graph: bytes, providers: tuple[str, ...], threads: int) -> None:
         self._session = open_session(graph, providers, threads)
         self._outputs = [each.name for each in self._session.get_outputs()]
-        self.provider: str = self._session.get_providers()[0]
+        self._blank: dict[tuple[int, ...], dict[str, Array]] = {}
+
+    def blank_maps(self, shape: tuple[int, ...]) -> dict[str, Array]:
+        """Of a black frame, to try a neck on. They are kept, so that a swap does not run the backbone."""
+        if shape not in self._blank:
+            self._blank[shape] = self.maps(np.zeros((1, *shape), np.uint8))
+        return self._blank[shape]
 
     def maps(self, frames: Array) -> dict[str, Array]:
         if frames.shape[3:] != (3,):
@@ -50,7 +62,7 @@ def graph_among(frozen: Parts, sha256: str) -> bytes:
     for values in frozen.values():
         if values.dtype == np.uint8 and hashlib.sha256(values.data).hexdigest() == sha256:
             return values.tobytes()
-    raise BackboneError(f"the frozen weights do not hold the backbone {sha256[:12]}.")
+    raise BackboneError(f"the frozen weights do not hold the backbone {sha256[:12]}")
 
 
 def graph_in(folder: Path, sha256: str) -> bytes:
@@ -61,4 +73,4 @@ def graph_in(folder: Path, sha256: str) -> bytes:
             return graph_among(safetensors.numpy.load(path.read_bytes()), sha256)
         except (BackboneError, safetensors.SafetensorError, KeyError):  # the last for an unknown dtype
             problem = f"{path} is damaged, or belongs to another fleet"
-    raise BackboneError(f"{problem}. Copy it from the fleet's models/ folder.")
+    raise BackboneError(problem)

@@ -83,10 +83,9 @@ class ServedModel:
             raise UserError(f"{name} loads, but does not run with {self.provider}. ({error})") from None
 
     def _first_feeds(self) -> Mapping[str, Array]:
-        """A swap does not run the backbone."""
         if self._backbone is None:
             return {"x": np.zeros((1, *self.shape), self.dtype)}
-        return {each.name: np.zeros((1, *each.shape[1:]), np.float32) for each in self._session.get_inputs()}
+        return self._backbone.blank_maps(self.shape)
 
     def _checked(self, x: Inputs) -> Array | list[Array]:
         return (

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
 from fleetlink.io.frozen import read_frozen
+from fleetlink.protocol.messages import Version
 from fleetlink.weights.frozen import split_frozen
 from fleetlink.weights.layout import Layout, Parts
 
@@ -51,21 +52,53 @@ def found_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
 
 
 def export_encoder(spec: ModelSpec, layout: Layout, parts: Parts, models_dir: Path, out: Path) -> None:
-    if not out.parent.is_dir():
-        raise UserError(f"there is no folder {out.parent}. Make it first.")
+    _check_name(out, ".safetensors", ".onnx")
+    graphs: Parts = {}
     if layout.frozen:
         from fleetlearn.models.network import network_for
 
         layout, parts = network_for(spec).layout, parts | read_frozen(models_dir, layout.frozen)
+        graphs = {name: parts.pop(name) for name in network_for(spec).backbones}
     if out.suffix.lower() == ".safetensors":
-        content = safetensors.numpy.save(layout.tensors(parts))
-    elif out.suffix.lower() == ".onnx":
+        content = safetensors.numpy.save(layout.tensors(parts) | graphs)
+    elif any(part.module == PYRAMID for part in spec.encoder.values()):
+        raise UserError(
+            f"a {PYRAMID} has a branch for each task, so it has no one graph. "
+            f"Add --task with one of {', '.join(spec.tasks)}, or write its weights to a .safetensors file."
+        )
+    else:
         from fleetlearn.models.network import network_for
         from fleetlearn.onnx.export import export_parts
 
         network = network_for(spec)
         network.load_encoder(parts)
         content = export_parts(network).SerializeToString()
-    else:
-        raise UserError(f"{out}: the name must end in .safetensors or .onnx.")
     write_atomically(out, content)
+
+
+def export_model(
+    spec: ModelSpec, task: str, version: Version, layout: Layout, parts: Parts, models_dir: Path, out: Path
+) -> None:
+    """One task from its raw input to its output, as a served file that needs no other."""
+    from fleetlearn.models.network import TaskState, network_for
+    from fleetlearn.onnx.export import export_task
+    from fleetlearn.onnx.served_file import fill
+
+    _check_name(out, ".onnx")
+    network = network_for(spec)
+    if not network.tasks[task].is_shared:
+        raise UserError(
+            f"each car trains its own decoder or stem for {task}, so the fleet has no whole model of it. "
+            f"Take models/{task}.onnx from a unit, or leave out --task to export the encoder."
+        )
+    network.load_encoder(parts | read_frozen(models_dir, layout.frozen))
+    network.load_task(task, TaskState())
+    about = {"round": version.number, "trial": version.trial, "trained": version.has_learnt(task)}
+    write_atomically(out, fill(export_task(network, task), network, task, about, whole=True))
+
+
+def _check_name(out: Path, *suffixes: str) -> None:
+    if not out.parent.is_dir():
+        raise UserError(f"there is no folder {out.parent}. Make it first.")
+    if out.suffix.lower() not in suffixes:
+        raise UserError(f"{out}: the name must end in {' or '.join(suffixes)}.")

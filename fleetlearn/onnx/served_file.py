@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from fleetlearn.models.modules import float_state, read
 from fleetlearn.models.network import Network, TaskWeights
+from fleetlearn.onnx.whole import with_backbone
 from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.io.sealed import seal
 from fleetlink.weights.layout import Layout, Parts, Tensors
@@ -29,13 +30,17 @@ def metadata(graph: ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in graph.metadata_props}
 
 
-def fill(graph: ModelProto, network: Network, task: str, about: Mapping[str, object]) -> bytes:
-    """The file's bytes, with the weights that `network` holds."""
+def fill(
+    graph: ModelProto, network: Network, task: str, about: Mapping[str, object], whole: bool = False
+) -> bytes:
+    """The file's bytes, with the weights that `network` holds. With `whole`, a frozen backbone is in it too."""
     values = read(float_state(network.tasks[task]))
     for initializer in graph.graph.initializer:
         if initializer.name in values:
             initializer.raw_data = values[initializer.name].astype("<f4", copy=False).tobytes()
     spec, backbone = network.model.tasks[task], network.tasks[task].frozen_backbone
+    if backbone and whole:
+        graph, backbone = with_backbone(graph, backbone.graph, spec.shape), None
     described = {
         "task": task,
         "kind": spec.kind,

@@ -95,7 +95,7 @@ async def beside_the_trainer(
     unit: UnitFolder, settings: TrainerSettings, samples: Batch, seconds: float, swaps: int, rounds: int
 ) -> Figures:
     jobs: dict[int, TrainJob] = {}
-    async with rehearse(unit, TASK, samples, settings) as rehearsal:
+    async with rehearse(unit, {TASK: samples}, settings) as rehearsal:
         rehearsal.on_job = lambda job: jobs.update({job.round: job})
         speed = await rehearsal.training_speed(rounds)
         quiet, busy, _ = await rehearsal.compare(unit.path, seconds)
