@@ -33,7 +33,7 @@ def metadata(graph: ModelProto) -> dict[str, str]:
 def fill(
     graph: ModelProto, network: Network, task: str, about: Mapping[str, object], whole: bool = False
 ) -> bytes:
-    """The file's bytes, with the weights that `network` holds. With `whole`, a frozen backbone is in it too."""
+    """The file's bytes, with the weights that `network` holds. `whole` adds a frozen backbone."""
     values = read(float_state(network.tasks[task]))
     for initializer in graph.graph.initializer:
         if initializer.name in values:

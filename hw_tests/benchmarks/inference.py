@@ -118,7 +118,7 @@ async def beside_the_trainer(
 
 def training_speeds(job: TrainJob, samples: Batch, rounds: int) -> dict[str, float]:
     """Ours gets a process of its own, since it changes how memory is allocated."""
-    plain = PlainLoop(job.model, TASK, samples.x, samples.y)
+    plain = PlainLoop(job.model, {TASK: (samples.x, samples.y)})
     with ProcessPoolExecutor(1, get_context("spawn"), prepare_for_training) as worker:
         turns = [
             (worker.submit(_our_round, job, samples).result(), _cpu_s(partial(plain.train, job.training)))

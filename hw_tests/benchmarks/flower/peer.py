@@ -15,7 +15,7 @@ from flwr.serverapp.strategy import FedAvg
 
 HOME = Path(os.environ["FLWR_HOME"])
 PLAN = json.loads((HOME / "plan.json").read_text())
-"""`task`, `model`, `cars`, and `rounds`: each round's training settings."""
+"""`tasks`, `model`, `trains_backbone`, `cars`, and `rounds`: each round's training settings."""
 
 Arrays = dict[str, Any]
 
@@ -27,19 +27,20 @@ class FlowerCar:
         from fleetlink.config.model_spec import ModelSpec
         from hw_tests.benchmarks.plain_torch import PlainLoop
 
-        samples = np.load(HOME / f"car{number}.npz")
+        stored = np.load(HOME / f"car{number}.npz")
+        samples = {task: (stored[f"{task}.x"], stored[f"{task}.y"]) for task in PLAN["tasks"]}
         model = msgspec.convert(PLAN["model"], ModelSpec)
-        self.loop = PlainLoop(model, PLAN["task"], samples["x"], samples["y"])
+        self.loop = PlainLoop(model, samples, PLAN["trains_backbone"])
 
     def train(self, weights: list[Any], round: int) -> Arrays:
         import torch
 
         from fleetlink.config.training import Training
 
-        encoder = self.loop.module.encoder
-        encoder.load_state_dict(dict(zip(encoder.state_dict(), map(torch.tensor, weights), strict=True)))
+        for tensor, values in zip(self.loop.shared().values(), weights, strict=True):
+            tensor.copy_(torch.tensor(values))
         self.loop.train(Training(**PLAN["rounds"][round - 1]))
-        return {name: values.numpy() for name, values in encoder.state_dict().items()}
+        return {name: values.numpy() for name, values in self.loop.shared().items()}
 
 
 def first_weights() -> Arrays:

@@ -4,24 +4,26 @@ import json
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import psutil
 
+from agent.benchmark.rehearsal import noise
 from agent.samples import Batch
-from fleetlearn.models.network import Network
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
 from hw_tests.benchmarks.flower import environment
 from hw_tests.benchmarks.footprint import ONE_SAMPLE
+from hw_tests.benchmarks.plain_torch import PlainLoop
 from hw_tests.benchmarks.tap import Tap, bytes_per_round
 from hw_tests.benchmarks.targets import Figures
 from hw_tests.benchmarks.usage import CpuMeter, family, memory_mib
 from hw_tests.benchmarks.workload import MODEL, TASK
-from hw_tests.datasets import save_npz
 from hw_tests.local_fleet import free_port
 
 PEER = ("python", "-m", "hw_tests.benchmarks.flower.peer")
@@ -53,17 +55,28 @@ bench = {{ address = "127.0.0.1:{port}", insecure = true }}
 
 
 class Flower:
-    def __init__(self, env: Path, home: Path, samples: list[Batch], quick_rounds: int = 0) -> None:
+    def __init__(
+        self,
+        env: Path,
+        home: Path,
+        model: ModelSpec,
+        hands: Sequence[Mapping[str, Batch]],
+        rounds: Sequence[Mapping[str, object]] = (),
+        trains_backbone: bool = False,
+    ) -> None:
+        """`hands` has each client's samples, and `rounds` each round's training settings."""
         self._variables, self.home = environment.variables(env, home), home
         self.processes: list[psutil.Popen] = []
-        self.rounds: list[dict[str, int]] = TRAINED_ROUNDS * [{}] + quick_rounds * [ONE_SAMPLE]
+        self.rounds, self._cars = rounds, len(hands)
         home.mkdir()
-        plan = {"task": TASK, "model": MODEL, "cars": len(samples), "rounds": self.rounds}
-        (home / "plan.json").write_bytes(msgspec.json.encode(plan))
-        weights = Network(MODEL).tasks[TASK].encoder.state_dict()
-        np.savez(home / "encoder.npz", **{name: values.numpy() for name, values in weights.items()})
-        for number, batch in enumerate(samples):
-            save_npz(home / f"car{number}.npz", batch)
+        plan = {"tasks": list(hands[0]), "model": model, "cars": len(hands), "rounds": rounds}
+        (home / "plan.json").write_bytes(msgspec.json.encode(plan | {"trains_backbone": trains_backbone}))
+        first = {task: (batch.x, batch.y) for task, batch in hands[0].items()}
+        weights = PlainLoop(model, first, trains_backbone).shared()
+        _save(home / "encoder.npz", {name: values.numpy() for name, values in weights.items()})
+        for number, hand in enumerate(hands):
+            arrays = {f"{task}.{axis}": getattr(hand[task], axis) for task in hand for axis in "xy"}
+            _save(home / f"car{number}.npz", arrays)
 
     def __enter__(self) -> "Flower":
         return self
@@ -95,6 +108,12 @@ class Flower:
                 raise self.failure()
             time.sleep(LOOK_EVERY_S)
 
+    def has_finished(self) -> bool:
+        closed, replies = len(self.noted("closed")) == len(self.rounds), self.noted("replies")
+        if set(replies) - {self._cars} or (closed and len(replies) != len(self.rounds)):
+            raise self.failure()
+        return closed
+
     def failure(self) -> UserError:
         return UserError(f"Flower failed: {(self.home / 'output.log').read_text(errors='replace')[-600:]}")
 
@@ -105,7 +124,8 @@ class Flower:
 
 def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
     port, cars = free_port(), len(samples)
-    with Flower(env, home, samples, QUICK_ROUNDS[mode]) as flower, Tap(port) as tap:
+    rounds = [{} for _ in range(TRAINED_ROUNDS)] + QUICK_ROUNDS[mode] * [ONE_SAMPLE]
+    with Flower(env, home, MODEL, [{TASK: batch} for batch in samples], rounds) as flower, Tap(port) as tap:
         address = f"127.0.0.1:{tap.address.port}"
         client = (_deployment if mode == "deployment" else _legacy)(flower, port, address, cars)
         memory: list[tuple[float, float]] = []
@@ -114,13 +134,9 @@ def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
         def finished() -> bool:
             memory.append((time.time(), memory_mib(client.pid)))
             cpu.sample()
-            if set(flower.noted("replies")) - {cars}:
-                raise flower.failure()
-            return len(flower.noted("closed")) == len(flower.rounds)
+            return flower.has_finished()
 
         flower.wait_until(finished)
-        if flower.noted("replies") != len(flower.rounds) * [cars]:
-            raise flower.failure()
         closed_at_s = flower.noted("closed")
         trained_at_s, quick_at_s = closed_at_s[:TRAINED_ROUNDS], closed_at_s[TRAINED_ROUNDS - 1 :]
         return {
@@ -135,8 +151,19 @@ def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
         }
 
 
+def bytes_sent(
+    env: Path, home: Path, model: ModelSpec, hands: Sequence[Mapping[str, Batch]], trains_backbone: bool
+) -> dict[str, float]:
+    """In the legacy mode, which sends less. Its bytes do not depend on the steps, so a round has one."""
+    port, rounds = free_port(), TRAINED_ROUNDS * [{"steps": 1, "batch_size": 2, "optimizer": "adamw"}]
+    with Flower(env, home, model, hands, rounds, trains_backbone) as flower, Tap(port) as tap:
+        _legacy(flower, port, f"127.0.0.1:{tap.address.port}", len(hands))
+        flower.wait_until(flower.has_finished)
+        return bytes_per_round(tap, flower.noted("closed"), len(hands))
+
+
 def fedavg(env: Path, home: Path, cars: int) -> Figures:
-    with Flower(env, home, []) as flower:
+    with Flower(env, home, MODEL, [{TASK: noise(MODEL.tasks[TASK])}]) as flower:
         if flower.start(*PEER, "fedavg", cars).wait():
             raise flower.failure()
     figures: Figures = json.loads((home / "fedavg.json").read_text())
@@ -167,6 +194,10 @@ def _legacy(flower: Flower, port: int, address: str, cars: int) -> psutil.Popen:
     flower.wait_until(lambda: _listens(port))
     clients = [flower.start(*PEER, "legacy_client", address, car) for car in range(cars)]
     return clients[0]
+
+
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    np.savez(path, **arrays)
 
 
 def _listens(port: int) -> bool:

@@ -1,0 +1,1 @@
+"""What the model `drive` costs: `vehicle-hil bench drive`."""
