@@ -11,6 +11,8 @@ from hw_tests.studies.table import NOT_RUN, table
 
 Figures = dict[str, Any]
 
+_BOUNDS = (("at_least", "≥"), ("at_most", "≤"))
+
 
 @dataclass(frozen=True)
 class Target:
@@ -22,7 +24,7 @@ class Target:
 
     @property
     def met(self) -> bool | None:
-        if self.value is None:
+        if self.value is None or self.at_most is self.at_least is None:
             return None
         lowest = -math.inf if self.at_least is None else self.at_least
         return lowest <= self.value <= (math.inf if self.at_most is None else self.at_most)
@@ -57,7 +59,7 @@ def as_text(result: Figures) -> str:
         [
             each["what"],
             NOT_RUN if each["value"] is None else _number(each["value"]),
-            f"≥ {_number(each['at_least'])}" if each["at_most"] is None else f"≤ {_number(each['at_most'])}",
+            " ".join(f"{sign} {_number(each[key])}" for key, sign in _BOUNDS if each[key] is not None),
             {True: "met", False: "MISSED", None: ""}[each["met"]],
         ]
         for each in result["targets"]

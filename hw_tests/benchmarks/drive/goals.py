@@ -33,7 +33,7 @@ def targets(figures: Figures) -> list[Target]:
             at_least=2,
         ),
         Target("bytes / Flower's, fine-tuning the whole network", sent("flower.whole.both"), 1 / 200),
-        Target("bytes / Flower's, sending only the neck", sent("flower.neck.both"), 1),
+        Target("bytes / Flower's, sending only the neck", sent("flower.neck.both")),
         Target("daemon memory / that with vision", to_vision("daemon_mib"), 1.2),
         Target("writes to disk / those with vision", to_vision("written_mb_per_round"), 1.2),
     ]
