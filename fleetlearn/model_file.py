@@ -24,7 +24,7 @@ def load_model(name_or_path: str, seed: int) -> ModelSpec:
     defaults = {"name": path.stem, "seed": seed}
     model = build_settings(ModelSpec, {"defaults": defaults, str(path): (written := read_toml(path))})
     tasks = {name: _checked(task, f"{path}: tasks.{name}") for name, task in model.tasks.items()}
-    encoder = {name: _locate_weights(part, path) for name, part in model.encoder.items()}
+    encoder = {name: _tidied(part, path) for name, part in model.encoder.items()}
     needs_maps = any(kind_of(task).stride for task in tasks.values())
     encoder = encoder or {"camera": PartSpec(PYRAMID) if needs_maps else PartSpec()}
     for name, task in tasks.items():
@@ -53,7 +53,14 @@ def _checked(task: TaskSpec, where: str) -> TaskSpec:
     return task
 
 
-def _locate_weights(part: PartSpec, model_file: Path) -> PartSpec:
-    if part.weights is None:
-        return part
-    return replace(part, weights=str((model_file.parent / Path(part.weights).expanduser()).resolve()))
+def _tidied(part: PartSpec, model_file: Path) -> PartSpec:
+    """With whole paths, and built-in names in lower case."""
+
+    def located(file: str) -> str:
+        return str((model_file.parent / Path(file).expanduser()).resolve())
+
+    if part.backbone and not part.backbone_is_class:
+        name = located(part.backbone) if part.backbone_is_onnx else part.backbone.strip().lower()
+        part = replace(part, backbone=name)
+    branches = {task: kind if ":" in kind else kind.strip().lower() for task, kind in part.branches.items()}
+    return replace(part, weights=part.weights and located(part.weights), branches=branches)

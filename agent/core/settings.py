@@ -9,6 +9,7 @@ from fleetlink.config.address import BrokerAddress
 from fleetlink.config.fleet import FleetSettings
 from fleetlink.config.privacy import Privacy
 from fleetlink.config.settings import Positive, Section
+from fleetlink.config.unit_defaults import DAILY_MB, PATIENCE_S
 from fleetlink.protocol.messages import MAX_MEMBERS
 
 _UDP_LINK = re.compile(r"udp://([^\s/:]{1,15}):(\d{1,5})/?", re.IGNORECASE)
@@ -21,7 +22,7 @@ class V2V(Section, frozen=True):
     """The pace of sending: 802.11p's 3% duty limit (20 kB/s), or ten times that for Wi-Fi."""
     range_m: Positive = 300.0
     """Cars farther away than this are not neighbours, even if they are heard."""
-    patience_s: Positive = 10.0
+    patience_s: Positive = PATIENCE_S
     """A member with a modem uses it for a transfer that V2V has not finished in this time."""
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class UplinkSettings(Section, frozen=True):
     """Whether the car has a modem. Without one it takes part through its head, and never is one."""
     broker: str = "mqtts://127.0.0.1:8883"
     """The fleet's broker. Enrolment sets it."""
-    daily_mb: Positive = 100.0
+    daily_mb: Positive = DAILY_MB
     """The cellular budget for a UTC day, both ways, with headers. Once it is spent, the car needs a head."""
 
     def __post_init__(self) -> None:

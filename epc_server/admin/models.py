@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import safetensors.numpy
+from msgspec.structs import replace
 
 from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
 from fleetlink.io.frozen import read_frozen
-from fleetlink.protocol.messages import Version
+from fleetlink.protocol.messages import MAX_KEYS, Version
 from fleetlink.weights.frozen import split_frozen
 from fleetlink.weights.layout import Layout, Parts
 
@@ -19,14 +20,42 @@ def described(spec: ModelSpec) -> ModelSpec:
     return with_feature_maps(spec)
 
 
-def build_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
-    """Returns the first encoder with its frozen parts, and writes each task's TASK.onnx at round 0."""
+def pretrained_summary(spec: ModelSpec) -> list[str]:
+    from fleetlearn.models import summary
+
+    return list(summary.pretrained_summary(spec))
+
+
+def with_source_hashes(spec: ModelSpec) -> ModelSpec:
+    from fleetlearn.models.backbone import source_sha256
+
+    parts = {name: replace(part, source_sha256=source_sha256(part)) for name, part in spec.encoder.items()}
+    return replace(spec, encoder=parts)
+
+
+def layout_of(spec: ModelSpec) -> Layout:
+    from fleetlearn.models.network import network_for
+
+    return network_for(spec).layout
+
+
+def build_model(spec: ModelSpec, models_dir: Path, kept: Parts | None = None) -> tuple[Layout, Parts]:
+    """Returns the first encoder with its frozen parts, and writes each task's TASK.onnx at round 0.
+
+    A fleet's `kept` parts take the place of their source.
+    """
     from fleetlearn.models.network import TaskState, initial_encoder, network_for
     from fleetlearn.onnx.export import export_task
     from fleetlearn.onnx.served_file import fill
+    from fleetlearn.training.own_metric import try_metric
     from fleetlearn.training.train import try_training
 
-    layout, parts = initial_encoder(spec)
+    layout, parts = initial_encoder(spec, kept)
+    if max(len(layout.travelling), len(spec.tasks)) > MAX_KEYS:
+        raise UserError(
+            f"model {spec.name} has {len(spec.tasks)} tasks and {len(layout.travelling)} shared parts, but "
+            f"an update can carry at most {MAX_KEYS} of each. Each branch and each shared decoder is a part."
+        )
     network = network_for(spec)
     files = {}
     for task in spec.tasks:
@@ -34,6 +63,7 @@ def build_model(spec: ModelSpec, models_dir: Path) -> tuple[Layout, Parts]:
         try_training(network, task)
         network.load_encoder(parts)
         network.load_task(task, TaskState())
+        try_metric(network, task)
         files[task] = fill(
             export_task(network, task), network, task, {"round": 0, "trial": 0, "trained": False}
         )

@@ -21,6 +21,7 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
+from fleetlink.io.frozen import read_frozen
 from fleetlink.protocol.replica import Replica
 from fleetlink.weights.layout import Layout, Parts, pack_parts
 from fleetlink.wire import pack
@@ -33,16 +34,16 @@ def start_trial(fleet: Fleet, seed: int | None, overrides: Sequence[str]) -> tup
     with fleet.store() as store, store.snapshot():
         replica, _, _ = kept_version(store, None)
     seed = replica.policy.model.seed + 1 if seed is None else seed
-    encoder = _first_encoder(replace(fleet.model(), seed=seed), replica.layout)
+    encoder = _first_encoder(replace(fleet.model(), seed=seed), replica.layout, fleet.models)
     archive = _archive(fleet, replica)
     restart = RestartOrder(pack_parts(encoder), step=0, new_trial=True)
     give_order(fleet, {TRIAL: pack(TrialOrder(seed, tuple(overrides))), RESTART: pack(restart), PAUSED: None})
     return archive, replica.version.trial + 1, seed
 
 
-def _first_encoder(model: ModelSpec, layout: Layout) -> Parts:
+def _first_encoder(model: ModelSpec, layout: Layout, models_dir: Path) -> Parts:
     with tempfile.TemporaryDirectory() as scratch:
-        built, encoder = build_model(model, Path(scratch))
+        built, encoder = build_model(model, Path(scratch), read_frozen(models_dir, layout.frozen))
     if built.travelling != layout.travelling:
         raise UserError(f"{model.name}, as installed here, has another encoder than this fleet.")
     return encoder

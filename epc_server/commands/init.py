@@ -9,7 +9,9 @@ from fleetlink.errors import UserError
 
 @click.command()
 @click.argument("folder", metavar="FLEET", type=click.Path(path_type=Path))
-@click.option("--model", default="vision", show_default=True, help="`vision`, `paper`, or a model file.")
+@click.option(
+    "--model", default="vision", show_default=True, help="`vision`, `drive`, `paper`, or a model file."
+)
 @click.option("--host", help="The name or address that cars dial.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(1, 65535), help=f"The broker's port.  [default: {DEFAULT_PORT}]")
 @click.option("--broker", metavar="mqtts://HOST:PORT", help="Use this broker instead of the embedded one.")
@@ -20,6 +22,7 @@ def command(
     """Make a fleet's folder: its keys, settings and first encoder."""
     from epc_server.admin.costs import round_costs
     from epc_server.admin.creation import create_fleet
+    from epc_server.admin.models import pretrained_summary
     from epc_server.admin.mosquitto import start_command, write_config
     from epc_server.folder.fleet import Fleet
     from fleetlearn.model_file import load_model
@@ -35,7 +38,7 @@ def command(
     fleet = Fleet.open(folder)
     settings = fleet.settings()
     click.echo(f"Made {folder}: the model {spec.name}, with the tasks {', '.join(spec.tasks)}.")
-    click.echo("\n".join(round_costs(layout, settings.codec)))
+    click.echo("\n".join([*pretrained_summary(fleet.model()), *round_costs(layout, settings)]))
     click.echo(f"Cars will dial {address}; the broker listens on {settings.broker.bind}.")
     if broker:
         write_config(fleet, fleet.broker)

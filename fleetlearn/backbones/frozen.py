@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,22 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 
 INPUT = "x"
 """Of every frozen backbone's graph: uint8 frames, N×H×W×3, of any size."""
+
+
+class Graph(NamedTuple):
+    content: bytes
+    maps: tuple[FeatureMap, ...]
+    values: int
+    """How many weights it has."""
+
+
+def session_for(graph: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # errors are raised, so they need no line in the log
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 class FrozenBackbone(nn.Module):
@@ -27,12 +44,7 @@ class FrozenBackbone(nn.Module):
     def load(self, graph: bytes) -> None:
         if graph == self.graph:
             return
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3  # errors only
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._session = session_for(graph)
         self.graph, self.sha256 = graph, hashlib.sha256(graph).hexdigest()
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
+
+from fleetlearn.backbones.nodes import Nodes
 
 _DEVIATIONS = 5.0  # from a channel's mean, beyond which its values are clipped
 _LARGEST_WEIGHT = 64  # without VNNI, x86 sums two products of a byte and a weight in 16 bits
@@ -50,7 +52,7 @@ def to_int8(model: ModelProto, mean: Values, std: Values) -> ModelProto:
     """`model` takes normalised N×3×H×W floats. The result takes uint8 N×H×W×3, with this mean and std."""
     writer = _Writer(model)
     source, zero = model.graph.input[0].name, round(float(mean.mean()))
-    planes = writer.node("Transpose", [source], perm=[0, 3, 1, 2])
+    planes = writer.add("Transpose", [source], perm=[0, 3, 1, 2])
     writer.tensors[source] = _Bytes(planes, 1.0, zero, 1 / std, (zero - mean) / std)
     for name, node in writer.makers.items():
         result = writer.convolution(node, name) if node.op_type == "Conv" else writer.sum(node)
@@ -58,20 +60,18 @@ def to_int8(model: ModelProto, mean: Values, std: Values) -> ModelProto:
     for output in model.graph.output:
         x = writer.tensors[output.name]
         gain = writer.constant(x.gain.astype(np.float32)[:, None, None])
-        writer.node("Mul", [writer.floats(x), gain], output.name)
-    frames = helper.make_tensor_value_info(source, TensorProto.UINT8, ["batch", "height", "width", 3])
-    graph = helper.make_graph(writer.nodes, "backbone", [frames], model.graph.output, writer.constants)
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+        writer.add("Mul", [writer.floats(x), gain], output.name)
+    return writer.model([each.name for each in model.graph.output], model)
 
 
-class _Writer:
+class _Writer(Nodes):
     """Writes QuantizeLinear and DequantizeLinear around each operator, which a runtime fuses with it."""
 
     def __init__(self, model: ModelProto) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        super().__init__()
         self.tensors: dict[str, _Bytes] = {}
         self.makers: dict[str, NodeProto] = {}
+        """The Conv or the Add behind each tensor that is rounded, in the order in which they run."""
         self._folded: dict[str, tuple[Values, Values]] = {}
         self._spreads = {model.graph.input[0].name: _Spread(np.zeros(3), np.ones(3))}
         self._summed: dict[str, list[str]] = {}
@@ -116,6 +116,7 @@ class _Writer:
         steps = np.abs(weight).max((1, 2, 3)) / _LARGEST_WEIGHT
         steps = np.maximum(steps, np.abs(mean) / x.step / 2**29 + 1e-12)  # the bias must fit 32 bits
         whole = _rounded(weight / steps[:, None, None, None])
+        # The bias makes up for what rounding the weights does to the mean.
         bias = mean - steps * (whole * by_input((expected - x.shift) / x.gain)).sum((1, 2, 3))
         inputs = [
             self.floats(x),
@@ -123,10 +124,10 @@ class _Writer:
             self._stored(np.round(bias / steps / x.step).astype(np.int32), steps * x.step),
         ]
         options = {each.name: helper.get_attribute_value(each) for each in conv.attribute}
-        return self.node("Conv", inputs, **options)
+        return self.add("Conv", inputs, **options)
 
     def sum(self, add: NodeProto) -> str:
-        return self.node("Add", [self.floats(self.tensors[name]) for name in add.input])
+        return self.add("Add", [self.floats(self.tensors[name]) for name in add.input])
 
     def round(self, floats: str, name: str) -> None:
         """A range that starts at 0 is the ReLU."""
@@ -134,24 +135,15 @@ class _Writer:
         low, high = (bound / gain for bound in self._spreads[name].bounds())
         step = float(high.max() - low.min()) / 255
         zero = round(-low.min() / step)
-        rounded = self.node("QuantizeLinear", [floats, *self._scale(step, np.uint8(zero))])
+        rounded = self.add("QuantizeLinear", [floats, *self._scale(step, np.uint8(zero))])
         self.tensors[name] = _Bytes(rounded, step, zero, gain)
 
     def floats(self, x: _Bytes) -> str:
-        return self.node("DequantizeLinear", [x.name, *self._scale(x.step, np.uint8(x.zero))])
-
-    def node(self, operator: str, inputs: list[str], output: str = "", **options: Any) -> str:
-        output = output or f"backbone.{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [output], **options))
-        return output
-
-    def constant(self, values: ArrayLike) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(values), f"backbone.c{len(self.constants)}"))
-        return self.constants[-1].name
+        return self.add("DequantizeLinear", [x.name, *self._scale(x.step, np.uint8(x.zero))])
 
     def _stored(self, whole: NDArray[Any], steps: Values) -> str:
         scale = self._scale(steps, np.zeros(len(steps), whole.dtype))
-        return self.node("DequantizeLinear", [self.constant(whole), *scale], axis=0)
+        return self.add("DequantizeLinear", [self.constant(whole), *scale], axis=0)
 
     def _scale(self, step: ArrayLike, zero: ArrayLike) -> list[str]:
         return [self.constant(np.asarray(step, np.float32)), self.constant(zero)]

@@ -1,52 +1,42 @@
-"""From a model file's `backbone` to its graph. Only `init` and the bench come here, never a unit."""
+"""The backbones that have a name on the model hub. Only `init` and the bench fetch them, never a unit."""
 
-from functools import lru_cache
+import os
 
-import numpy as np
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from fleetlearn.backbones.frozen import INPUT
-from fleetlearn.backbones.int8 import to_int8
 from fleetlearn.backbones.mobilenet import MobileNetV4
-from fleetlearn.tracing import trace
-from fleetlink.config.model_spec import FeatureMap, PartSpec
+from fleetlearn.backbones.resnet import ResNet18
 
 DEFAULT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
+_NAMED: dict[str, tuple[type[nn.Module], str]] = {  # with the revision, so that the weights never change
+    DEFAULT: (MobileNetV4, "331fb803779522b685cf942e15f914fb6741c1eb"),
+    "timm/resnet18.a1_in1k": (ResNet18, "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+}
+_FILE = "model.safetensors"
 
 
-def frozen_graph(part: PartSpec) -> tuple[bytes, tuple[FeatureMap, ...]]:
-    return _from_hub(part.backbone or DEFAULT, part.int8)
+def named_network(name: str) -> nn.Module:
+    """Without its weights."""
+    if name not in _NAMED:
+        raise ValueError(
+            f"{name!r} is not {', '.join(_NAMED)}, an .onnx file, or package.file:Class. "
+            "Export any other network once, with torch.onnx.export(network.eval(), "
+            'torch.zeros(1, 3, 224, 224), "net.onnx"), and set backbone = "net.onnx"'
+        )
+    return _NAMED[name][0]()
 
 
-@lru_cache(maxsize=1)
-def _from_hub(name: str, int8: bool) -> tuple[bytes, tuple[FeatureMap, ...]]:
-    from huggingface_hub import hf_hub_download
+def download(name: str) -> str:
+    """The weights' file. Once it is in the hub's cache, no network is used."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the library loads
+    revision = _NAMED[name][1]
+    try:
+        from huggingface_hub import hf_hub_download
 
-    module = MobileNetV4()
-    module.load_state_dict(
-        safetensors.torch.load_file(hf_hub_download(name, "model.safetensors")), strict=False
-    )
-    whole, frames = _OnFrames(module).eval(), torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
-    maps = tuple(FeatureMap(each.shape[1], 64 // each.shape[2]) for each in whole(frames))
-    outputs = [f"stride{each.stride}" for each in maps]
-    axes = {INPUT: {0: "batch", 1: "height", 2: "width"}} | {
-        name: {0: "batch", 2: f"{name}_height", 3: f"{name}_width"} for name in outputs
-    }
-    if int8:
-        traced = trace(module, {INPUT: torch.zeros(1, 3, 64, 64)}, outputs, axes)
-        return to_int8(traced, 255 * np.array(_MEAN), 255 * np.array(_STD)).SerializeToString(), maps
-    return trace(whole, {INPUT: frames}, outputs, axes).SerializeToString(), maps
-
-
-class _OnFrames(nn.Module):
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, frames: Tensor) -> list[Tensor]:
-        mean, std = (255 * torch.tensor(each).view(3, 1, 1) for each in (_MEAN, _STD))
-        maps: list[Tensor] = self.backbone((frames.float().permute(0, 3, 1, 2) - mean) / std)
-        return maps
+        return str(hf_hub_download(name, _FILE, revision=revision))
+    except Exception as error:  # the library's errors share no base
+        raise ValueError(
+            f"the weights of {name} cannot be fetched from the model hub ({type(error).__name__}). "
+            "That needs a network and vehicle-agent[server]. Or download "
+            f'https://huggingface.co/{name}/resolve/{revision}/{_FILE} elsewhere, and set weights = "{_FILE}"'
+        ) from error

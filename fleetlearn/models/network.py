@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fleetlearn.backbones.frozen import FrozenBackbone
-from fleetlearn.backbones.sources import frozen_graph
-from fleetlearn.models.encoders import ENCODERS
-from fleetlearn.models.modules import as_user_error, float_state, read, seeded, users_class, write
+from fleetlearn.models.backbone import described, frozen_graph
+from fleetlearn.models.modules import as_user_error, float_state, read, seeded, write
+from fleetlearn.models.parts import build_part
 from fleetlearn.models.pretrained import load_pretrained
 from fleetlearn.models.pyramid import Pyramid
 from fleetlearn.models.task_model import TaskModel
 from fleetlearn.samples import Array
-from fleetlearn.tasks import kind_class
 from fleetlink.config.classes import extends
 from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
@@ -61,7 +60,8 @@ class Network:
     def __init__(self, model: ModelSpec, device: str = "cpu") -> None:
         self.model = model
         self.device = torch.device(device)
-        self.parts = {name: _build_part(model, name) for name in model.encoder}
+        self.built = {name: build_part(model, name) for name in model.encoder}
+        self.parts = {name: part.module for name, part in self.built.items()}
         self.tasks: dict[str, TaskModel] = {}
         for name, task in model.tasks.items():
             with as_user_error(f"model {model.name}, tasks.{name}"), seeded(model.seed, "task", name):
@@ -158,8 +158,8 @@ class Network:
 
     def start_training(self, name: str) -> TaskModel:
         task = self.tasks[name].train()
-        for layer in self.model.encoder[task.spec.part].frozen:
-            task.encoder.get_submodule(layer).eval()  # keeps its running statistics still
+        for layer in self.built[task.spec.part].still:
+            layer.training = False  # eval() would reach the trained layers inside it
         return task
 
     def tensor(self, values: Array) -> Tensor:
@@ -176,15 +176,15 @@ class Network:
             groups.setdefault(group if kind == "weights" else f"{group}.{kind}", (kind, {}))[1][name] = tensor
 
         for name, module in self.parts.items():
-            spec = self.model.encoder[name]
+            still = {id(each) for layer in self.built[name].still for each in layer.buffers(recurse=False)}
             layers = module.layers_by_part() if isinstance(module, Pyramid) else {}
             own = {id(each): f"{name}.{part}" for part in layers for each in layers[part].parameters()}
             for key, tensor in float_state(module).items():
-                add(own.get(id(tensor), name), f"{name}.{key}", _kind(spec.frozen, key, tensor), tensor)
+                add(own.get(id(tensor), name), f"{name}.{key}", _kind(tensor, still), tensor)
         for name, task in self.tasks.items():
             group = f"{task.spec.part}.decoder.{name}"
             for key, tensor in float_state(task.decoder).items() if task.shares_decoder else ():
-                add(group, f"{group}.{key}", _kind((), key, tensor), tensor)
+                add(group, f"{group}.{key}", _kind(tensor, set()), tensor)
         return groups
 
 
@@ -198,55 +198,42 @@ def _cached(model: bytes, device: str) -> Network:
     return Network(msgspec.json.decode(model, type=ModelSpec), device)
 
 
-def initial_encoder(model: ModelSpec) -> tuple[Layout, Parts]:
-    """Seeded, or pretrained where the model names a file."""
-    network = Network(model)
+def initial_encoder(model: ModelSpec, kept: Parts | None = None) -> tuple[Layout, Parts]:
+    """Seeded, or pretrained where the model says so. A fleet's `kept` parts take the place of their source.
+
+    A frozen backbone's graph is among the parts, as bytes.
+    """
+    network, kept = Network(model), kept or {}
     for name, part in model.encoder.items():
-        if part.weights:
+        module = network.built[name].pretrained
+        filled = {name, f"{name}.statistics", f"{name}.frozen"} & network.layout.parts.keys()
+        if part.weights and module is not None and filled - kept.keys():
             with as_user_error(f"model {model.name}, encoder.{name}.weights"):
-                load_pretrained(network.parts[name], part.weights)
-    encoder = network.encoder()
+                load_pretrained(module, part.weights, part.strict)
+    encoder, parts = network.encoder(), dict(network.layout.parts)
     if not network.layout.travelling:
         raise UserError(f"model {model.name}: the encoder has no weights left to learn. Freeze fewer layers.")
     if not all(np.isfinite(values).all() for values in encoder.values()):
         raise UserError(f"model {model.name}: the encoder's first weights hold NaN or infinity.")
-    for name in network.backbones:
-        graph, _ = frozen_graph(model.encoder[name.removesuffix(".backbone")])
-        encoder[name] = np.frombuffer(graph, np.uint8)
-    return network.layout, encoder
+    for name in sorted(network.backbones.keys() - kept.keys()):
+        with as_user_error(f"model {model.name}, encoder.{name}"):
+            graph = frozen_graph(model.encoder[name.removesuffix(".backbone")])
+        encoder[name] = np.frombuffer(graph.content, np.uint8)
+        parts[name] = Part("frozen", {name: (graph.values,)})
+    return Layout(parts), encoder | kept
 
 
 def with_feature_maps(model: ModelSpec) -> ModelSpec:
     """With them in its description, a unit builds the model without the backbone's source."""
-    built = Network(model).parts
-    pyramids = {name: part for name, part in built.items() if isinstance(part, Pyramid)}
-    described = {
-        name: msgspec.structs.replace(model.encoder[name], maps=pyramids[name].maps) for name in pyramids
-    }
-    return msgspec.structs.replace(model, encoder=model.encoder | described)
-
-
-def _build_part(model: ModelSpec, name: str) -> nn.Module:
-    part = model.encoder[name]
-    with as_user_error(f"model {model.name}, encoder.{name}"), seeded(model.seed, "part", name):
+    encoder = dict(model.encoder)
+    for name, part in model.encoder.items():
         if part.module == PYRAMID:
-            maps = part.maps or frozen_graph(part)[1]
-            strides = {task: kind_class(kind).stride for task, kind in part.branches.items()}
-            with seeded(model.seed, "neck", name):
-                module: nn.Module = Pyramid(FrozenBackbone(maps), maps, strides, **part.options)
-        elif part.module in ENCODERS:
-            module = ENCODERS[part.module](part.shape, **part.options)
-        else:
-            module = users_class(part.module, [*ENCODERS, PYRAMID])(**part.options)
-        for layer in part.frozen:
-            if not layer or layer not in dict(module.named_modules()):
-                known = ", ".join(child for child, _ in module.named_children())
-                raise ValueError(f"there is no layer {layer!r} to freeze. The module has: {known}")
-            module.get_submodule(layer).requires_grad_(False)
-    return module
+            with as_user_error(f"model {model.name}, encoder.{name}"):
+                encoder[name] = described(msgspec.structs.replace(part, maps=(), trains_backbone=False))
+    return msgspec.structs.replace(model, encoder=encoder)
 
 
-def _kind(frozen: tuple[str, ...], key: str, tensor: Tensor) -> Kind:
+def _kind(tensor: Tensor, still: set[int]) -> Kind:
     if isinstance(tensor, nn.Parameter):
         return "weights" if tensor.requires_grad else "frozen"
-    return "frozen" if key.startswith(tuple(f"{layer}." for layer in frozen)) else "statistics"
+    return "frozen" if id(tensor) in still else "statistics"

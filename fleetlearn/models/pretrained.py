@@ -17,24 +17,42 @@ _MAX_DEPTH = 4
 Tensors = dict[str, torch.Tensor]
 
 
-def load_pretrained(module: nn.Module, file: str) -> None:
-    """The file may hold more than the module has, such as its classifier or a training run's state."""
+def load_pretrained(module: nn.Module, file: str, strict: bool = True) -> tuple[list[str], list[str]]:
+    """Returns the names of the module's tensors that were loaded, and of those that were not.
+
+    The file may hold more than the module has, such as its classifier or a training run's state.
+    """
     if not Path(file).is_file():
         raise ValueError(f"there is no file {file}")
     wanted, stored = float_state(module), dict(_tensors(_read(file)))
     if not stored:
         raise ValueError(f"{file} holds no named tensors. Save a state_dict with torch.save or safetensors")
-    if not wanted.keys() <= stored.keys():
-        stored = _unwrapped(stored, wanted, file)
-    for name, tensor in wanted.items():
-        if stored[name].shape != tensor.shape:
-            raise ValueError(f"{name} is {list(stored[name].shape)} in {file}, not {list(tensor.shape)}")
-        tensor.detach().copy_(stored[name])
+    found = stored if wanted.keys() <= stored.keys() else _unwrapped(stored, wanted, file)
+    loaded = _fitting(found, wanted)
+    left = [name for name in wanted if name not in loaded]
+    if left and (strict or not loaded):
+        name = next((each for each in left if each not in found), left[0])
+        if name in found:
+            fault = f"{name} is {list(found[name].shape)} in {file}, not {list(wanted[name].shape)}"
+        else:
+            fault = f"{file} has no tensor {name}. It starts with: {', '.join(list(stored)[:3])}"
+        advice = f"To load only the {len(loaded)} of {len(wanted)} tensors that fit, set strict = false"
+        raise ValueError(f"{fault}. {advice if loaded else 'Nothing in it fits'}")
+    for name, tensor in loaded.items():
+        wanted[name].detach().copy_(tensor)
+    return list(loaded), left
+
+
+def _fitting(found: Tensors, wanted: Tensors) -> Tensors:
+    return {name: found[name] for name in wanted if name in found and found[name].shape == wanted[name].shape}
 
 
 def _read(file: str) -> object:
     if file.lower().endswith(".safetensors"):
-        return safetensors.torch.load_file(file)
+        try:
+            return safetensors.torch.load_file(file)
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{file} is not a whole safetensors file ({error})") from None
     try:
         return torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
@@ -55,7 +73,7 @@ def _tensors(stored: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, 
 
 
 def _unwrapped(stored: Tensors, wanted: Tensors, file: str) -> Tensors:
-    """Finds the one prefix under which the file has all the module's tensors."""
+    """Finds the one prefix under which the file has the most of the module's tensors."""
     plain = {_plain(name): tensor for name, tensor in stored.items()}
     prefixes = dict.fromkeys(
         name.removesuffix(end)
@@ -67,21 +85,16 @@ def _unwrapped(stored: Tensors, wanted: Tensors, file: str) -> Tensors:
         prefix: {name: plain[prefix + _plain(name)] for name in wanted if prefix + _plain(name) in plain}
         for prefix in prefixes
     }
-    whole = {prefix: tensors for prefix, tensors in found.items() if len(tensors) == len(wanted)}
-    if not whole:
-        closest = max(found.values(), key=len, default={})
-        missing = next(name for name in wanted if name not in closest)
-        raise ValueError(f"{file} has no tensor {missing}. It starts with: {', '.join(list(stored)[:3])}")
-    fitting = {
-        prefix: tensors
-        for prefix, tensors in whole.items()
-        if all(tensors[name].shape == tensor.shape for name, tensor in wanted.items())
-    }
-    first, *others = (fitting or whole).values()
-    if fitting and any(not torch.equal(first[name], other[name]) for other in others for name in wanted):
-        places = " and ".join(prefix.rstrip(".") or "the top" for prefix in fitting)
+    ranks = {prefix: (len(_fitting(tensors, wanted)), len(tensors)) for prefix, tensors in found.items()}
+    top = max(ranks.values(), default=None)
+    best = [prefix for prefix in found if ranks[prefix] == top]
+    first, *others = [_fitting(found[prefix], wanted) for prefix in best] or [{}]
+    if any(
+        name not in other or not torch.equal(first[name], other[name]) for other in others for name in first
+    ):
+        places = " and ".join(prefix.rstrip(".") or "the top" for prefix in best)
         raise ValueError(f"{file} has different weights that fit, under {places}. Save one of them alone")
-    return first
+    return found[best[0]] if best else {}
 
 
 def _plain(name: str) -> str:

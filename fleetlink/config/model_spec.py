@@ -1,6 +1,7 @@
 """A model as data: its encoder and tasks. No torch here, so the daemon can read it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import field
@@ -13,6 +14,7 @@ _SAFE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 
 
 PYRAMID = "pyramid"
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class FeatureMap(NamedTuple):
@@ -32,16 +34,65 @@ class PartSpec(Section, frozen=True):
     """What the module takes: H×W×channels for images, which it gets as channels×H×W."""
     weights: str | None = None
     """A .safetensors or .pt file of pretrained weights. Only the EPC reads it."""
+    strict: bool = True
+    """`weights` must have every tensor of the module. If false, those that fit are loaded."""
     frozen: tuple[str, ...] = ()
-    """Layers that are neither trained nor sent, by their names in the module."""
+    """Layers or weights that are neither trained nor sent: their names, in which `*` stands for any text."""
+    trained: tuple[str, ...] = ()
+    """In place of `frozen`: all but these are frozen."""
     backbone: str | None = None
     """Under `pyramid`: a name on the model hub, an .onnx file, or `package.file:Class`."""
+    backbone_options: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments for a backbone's class."""
+    tensors: tuple[str, ...] = ()
+    """The names of an .onnx backbone's feature maps. Unset, `init` finds them."""
+    mean: tuple[float, float, float] | None = None
+    """What the backbone wants taken from red, green and blue that run from 0 to 1. Unset, ImageNet's."""
+    std: tuple[Positive, Positive, Positive] | None = None
+    """What it then wants them divided by. Unset, ImageNet's."""
     int8: bool = True
-    """Under `pyramid`: the default backbone computes in 8 bits. Others always compute as they are."""
-    maps: tuple[FeatureMap, ...] = ()
-    """Under `pyramid`: the backbone's feature maps, the finest first. `init` fills it in."""
+    """The default backbone computes in 8 bits. Others always compute as they are."""
     branches: dict[str, str] = field(default_factory=dict)
     """Under `pyramid`: the kind of each task that is to come later. The model's own tasks are added."""
+    maps: tuple[FeatureMap, ...] = ()
+    """The backbone's feature maps, the finest first. `init` fills it in."""
+    trains_backbone: bool = False
+    """Whether the backbone stays a torch module, and is no frozen graph. `init` fills it in."""
+    source_sha256: str = ""
+    """Of the backbone's files. `init` fills it in."""
+
+    def __post_init__(self) -> None:
+        on_pyramid, is_class, is_onnx = self.module == PYRAMID, self.backbone_is_class, self.backbone_is_onnx
+        needs = {
+            f'module = "{PYRAMID}"': (on_pyramid, ["mean", "std"]),
+            "a backbone that is an .onnx file": (is_onnx, ["tensors"]),
+            "a backbone that is package.file:Class": (
+                is_class,
+                ["backbone_options", *["frozen", "trained"] * on_pyramid],
+            ),
+        }
+        for what, (is_met, keys) in needs.items():
+            if not is_met and (given := [key for key in keys if getattr(self, key)]):
+                raise ValueError(f"{given[0]} needs {what}")
+        if self.frozen and self.trained:
+            raise ValueError("give either frozen or trained. What one does not name is the other")
+        if is_onnx and self.weights:
+            raise ValueError("an .onnx backbone has its weights inside. Leave out weights")
+        if on_pyramid and len(self.shape) < 2:
+            raise ValueError("shape is [H, W, 3]")
+        _check_names(self.branches)
+
+    @property
+    def backbone_is_onnx(self) -> bool:
+        return (self.backbone or "").lower().endswith(".onnx")
+
+    @property
+    def backbone_is_class(self) -> bool:
+        return ":" in (self.backbone or "") and not self.backbone_is_onnx
+
+    @property
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        return self.mean or _IMAGENET_MEAN, self.std or _IMAGENET_STD
 
 
 class TaskSpec(Section, frozen=True):
@@ -120,8 +171,12 @@ class ModelSpec(Section, frozen=True):
     def __post_init__(self) -> None:
         if not self.tasks:
             raise ValueError("a model needs a task, such as [tasks.signs]")
-        for name in (*self.tasks, *self.encoder):
-            if not _SAFE_NAME.fullmatch(name):
-                raise ValueError(
-                    f"the name {name!r} must start with a letter and have at most 40 of a-z, 0-9, _ and -"
-                )
+        _check_names([*self.tasks, *self.encoder])
+
+
+def _check_names(names: Iterable[str]) -> None:
+    for name in names:
+        if not _SAFE_NAME.fullmatch(name):
+            raise ValueError(
+                f"the name {name!r} must start with a letter and have at most 40 of a-z, 0-9, _ and -"
+            )

@@ -13,5 +13,5 @@ def split_frozen(layout: Layout, encoder: Parts) -> tuple[Layout, Parts, bytes |
     if not frozen:
         return layout, encoder, None
     content = safetensors.numpy.save(frozen)
-    file = FrozenFile(hashlib.sha256(content).hexdigest(), sum(values.size for values in frozen.values()))
+    file = FrozenFile(hashlib.sha256(content).hexdigest(), sum(layout.parts[name].size for name in frozen))
     return Layout(layout.travelling, file), {name: encoder[name] for name in layout.travelling}, content
