@@ -46,7 +46,7 @@ def _first_encoder(model: ModelSpec, layout: Layout, models_dir: Path) -> Parts:
         built, encoder = build_model(model, Path(scratch), read_frozen(models_dir, layout.frozen))
     if built.travelling != layout.travelling:
         raise UserError(f"{model.name}, as installed here, has another encoder than this fleet.")
-    return encoder
+    return {name: encoder[name] for name in layout.parts}
 
 
 def _archive(fleet: Fleet, replica: Replica) -> Path:

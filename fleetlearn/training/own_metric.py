@@ -6,10 +6,9 @@ from fleetlearn.models.modules import as_user_error, seeded
 from fleetlearn.models.network import Network
 from fleetlearn.samples import ArraySamples
 from fleetlearn.training.evaluate import sample_errors
-from fleetlink.protocol.serving import Score
-from fleetlink.wire import pack, unpack
 
 _SAMPLES = 3
+_LONGEST_NAME = 40  # that a car's report may hold
 
 
 def try_metric(network: Network, name: str) -> None:
@@ -23,6 +22,8 @@ def try_metric(network: Network, name: str) -> None:
             raise ValueError(
                 f"errors() must give a row for each sample, but gave {len(errors)} for {_SAMPLES}"
             )
-        unpack(pack(metric.score(errors)), Score)  # as the EPC will read it
+        if not isinstance(metric.name, str) or len(metric.name) > _LONGEST_NAME:
+            raise ValueError(f"its name must be text of at most {_LONGEST_NAME} letters")
+        metric.score(errors)
         metric.margin(metric.error(errors))
         metric.by_class(errors)
