@@ -1,7 +1,7 @@
 """Makes a frozen backbone's graph of any ONNX network: cuts it at its maps, and adapts both of its ends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -169,7 +169,7 @@ def _images(nodes: Nodes, source: _Input, part: PartSpec) -> str:
 
 def _frame_by_frame(
     nodes: Nodes, images: str, network: ModelProto, source: _Input, taps: Sequence[Tap]
-) -> Mapping[Tap, str]:
+) -> dict[Tap, str]:
     """For a network with its batch size built in. Copies of the frame fill its batch."""
     body, frame = Nodes("frame"), f"{_PREFIX}.frame"
     body.add("Expand", [frame, body.constant([source.batch or 1, 1, 1, 1])], _PREFIX + source.name)

@@ -1,6 +1,7 @@
 """A user's backbone that stays a torch module, since some of it is trained."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ class TorchBackbone(nn.Module):
 
 def as_maps(output: object) -> list[Tensor]:
     maps = list(output.values()) if isinstance(output, Mapping) else output
-    listed = list(maps) if isinstance(maps, list | tuple) else [maps]
+    listed: list[Any] = list(maps) if isinstance(maps, list | tuple) else [maps]
     if not listed or not all(isinstance(each, Tensor) and each.ndim == 4 for each in listed):
         raise ValueError("a backbone must give a feature map, N×C×h×w, or a list of them")
     return listed

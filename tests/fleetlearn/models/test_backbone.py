@@ -67,7 +67,7 @@ def test_the_default_from_the_hub_is_close_to_float_in_8_bits_and_the_same_each_
 def test_a_named_backbone_takes_its_weights_from_a_file_without_the_hub(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     name = 'backbone = "timm/ResNet18.a1_in1k"'
-    with pytest.raises(UserError, match='cannot be fetched.*weights = "model.safetensors"'):
+    with pytest.raises(UserError, match=r'cannot be fetched.*weights = "model.safetensors"'):
         model_of(tmp_path, name)
     safetensors.torch.save_file((module := ResNet18()).state_dict(), tmp_path / "w.safetensors")
     part = model_of(tmp_path, name, 'weights = "w.safetensors"').encoder["camera"]
