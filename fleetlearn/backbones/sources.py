@@ -29,14 +29,13 @@ def named_network(name: str) -> nn.Module:
 def download(name: str) -> str:
     """The weights' file. Once it is in the hub's cache, no network is used."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the library loads
-    revision = _NAMED[name][1]
     try:
         from huggingface_hub import hf_hub_download
 
-        return str(hf_hub_download(name, _FILE, revision=revision))
+        return str(hf_hub_download(name, _FILE, revision=_NAMED[name][1]))
     except Exception as error:  # the library's errors share no base
         raise ValueError(
             f"the weights of {name} cannot be fetched from the model hub ({type(error).__name__}). "
-            "That needs a network and vehicle-agent[server]. Or download "
-            f'https://huggingface.co/{name}/resolve/{revision}/{_FILE} elsewhere, and set weights = "{_FILE}"'
+            f"That needs a network and vehicle-agent[server]. Or download its {_FILE} on another machine, "
+            f'put it beside the model file, and set weights = "{_FILE}" in this table'
         ) from error
