@@ -53,7 +53,8 @@ def unpacked_target(y: bytes, form: Form, places: Sequence[int | None]) -> Array
     """A mask or boxes, for a list of classes that has those of `form` at `places`."""
     values = np.frombuffer(zstandard.decompress(y), form.y_dtype)
     if form.places == "masks":
-        return Masks.renumbered(values.reshape(form.shape[:2]), places)
+        mask = values.reshape(form.shape[:2])
+        return mask if list(places) == list(range(len(places))) else Masks.renumbered(mask, places)
     return Boxes.renumbered(values.reshape(-1, 6), places)
 
 

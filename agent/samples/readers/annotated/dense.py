@@ -51,7 +51,9 @@ def _pairs(path: Path, suffixes: tuple[str, ...], request: Request) -> list[Pair
         top = path
         if not labels and (beside := request.hints.frames or frames_for(path)):
             labels, top = path, _absolute(beside)
-        given = dict.fromkeys(file for file in frames_under(top) if labels == top or file.parent != labels)
+        given = dict.fromkeys(
+            file for file in frames_under(top, request.skipped) if labels == top or file.parent != labels
+        )
     elif is_image(path):
         given = {path: None}
     elif path.suffix.lower() in _LISTS:

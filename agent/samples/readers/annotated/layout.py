@@ -8,16 +8,19 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from agent.samples.batch import Skipped
 from agent.samples.readers.folders import entries, files_under, is_image, is_readable
 from fleetlink.errors import Unfit
 
-_LABELS = r"(?:masks?|labels?|annot(?:ation)?s?|anns?|boxes|gt(?:fine)?|seg|segmentation(?:class)?|xmls?)"
+_SHORT = r"(?<![a-z])(?:anns?|gt|seg)(?![-_]?\d)"  # not in `hermann`, nor in a drive's `seg01`
+_LABELS = rf"(?:masks?|labels?|annot(?:ation)?s?|boxes|gtfine|segmentation(?:class)?|xmls?|{_SHORT})"
 _LABEL_FOLDER = re.compile(rf"(?P<of>.*?)[-_ ]?{_LABELS}(?:[-_]?\d+|_dir)?", re.IGNORECASE)
 _FRAME_FOLDER = re.compile(
     r"(?:jpeg)?(?:images?|imgs?|frames|rgb|data|leftimg8bit)(?:_2|_dir)?", re.IGNORECASE
 )
 _MASK_ENDING = re.compile(r"[-_.](?:l|mask|label|gt|seg|gtfine_labelids)$")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?\d*", re.IGNORECASE)
+_OTHER_IMAGES = (".bmp", ".tif", ".tiff", ".webp", ".heic", ".avif", ".gif")
 _LEVELS = 3  # as in leftImg8bit/train/aachen
 
 
@@ -28,13 +31,15 @@ class Pair(NamedTuple):
     """Where its label is, or would be."""
 
 
-def frames_under(top: Path) -> list[Path]:
+def frames_under(top: Path, skipped: Skipped) -> list[Path]:
     """Without the masks that lie among them."""
-    images = [
-        file
-        for file in files_under(top)
-        if is_image(file) and not any(map(holds_labels, file.relative_to(top).parts[:-1]))
+    files = [
+        file for file in files_under(top) if not any(map(holds_labels, file.relative_to(top).parts[:-1]))
     ]
+    for file in files:
+        if file.suffix.lower() in _OTHER_IMAGES:
+            skipped.note("not JPEG, PNG or PPM", file)
+    images = list(filter(is_image, files))
     splits = {
         found[1].lower(): Path(*parts[: place + 1])
         for parts in {file.relative_to(top).parts[:-1] for file in images}
@@ -54,6 +59,11 @@ def frames_under(top: Path) -> list[Path]:
 
 def frames_for(labels: Path) -> Path | None:
     """If this is a folder of labels, the folder of their frames."""
+    files, folders = entries(labels)
+    if any(_FRAME_FOLDER.fullmatch(inner.name) for inner in folders) or any(
+        file.match("*.jp*g") for file in files
+    ):
+        return None  # a whole data set with such a name
     for place in (labels, *labels.parents[: _LEVELS - 1]):
         if found := _LABEL_FOLDER.fullmatch(place.name):
             for other in entries(place.parent)[1]:

@@ -80,6 +80,8 @@ def with_palette(indices, colours):
         ("images/val/a.jpg", "annotations/val/a.png", "images/val"),
         ("val_images/a.jpg", "val_masks/a.png", "val_images"),
         ("a.png", "a_mask.png", "."),
+        ("images/seg1/a.png", "gt/seg1/a.png", "."),
+        ("images/hermann/a.png", "ann/hermann/a.png", "."),
         ("JPEGImages/a.jpg", "SegmentationClass/a.png", "ImageSets/Segmentation/train.txt"),
         ("x/a b.jpg", "y/c.png", "list.txt"),
         (
@@ -153,13 +155,14 @@ def test_classes_that_the_task_lacks_are_ignored_or_count_as_other(put, add_data
 
 
 def test_frames_without_a_fitting_mask_are_counted(put, add_data):
-    masks = {"masks/0.png": NUMBERS, "masks/1.png": NUMBERS[:, :48], "masks/2.png": "junk"}
+    masks = {"masks/0.png": NUMBERS, "masks/1.png": NUMBERS[:, :48], "masks/2.png": "junk", "images/9.bmp": 9}
     output = add_data("lanes", put({f"images/{n}.jpg": n for n in range(4)} | masks)).output
     for words in (
         "Added 1 ",
         "1 whose mask has other proportions",
         "1 whose mask is damaged",
         "1 without a mask",
+        "1 not JPEG",
     ):
         assert words in output
 
