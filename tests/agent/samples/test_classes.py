@@ -27,6 +27,7 @@ from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.training import Training
 from fleetlink.errors import Unfit
 from fleetlink.protocol.jobs import TrainJob
+from tests.agent.samples.frames import LANES, labelled
 from tests.agent.samples.tasks import GRIP, MODEL, ROAD, SIGNS, change_task, signs
 from tests.support.released import unpack_release, within
 
@@ -191,6 +192,8 @@ def test_a_store_of_the_first_release_opens_whole(unit, store, tmp_path):
     subprocess.run(
         [sys.executable, "-c", OLD_PROGRAM, unit.samples], **within(unpack_release(old)), check=True
     )
+    assert len(store.snapshot("signs", SIGNS, *ALL).take(range(209))) == 209
+    assert store.add("lanes", LANES, [labelled(LANES, 3)]).new == 3  # which gives it a table for frames
     turned = replace(SIGNS, classes=("bus", *SIGNS.classes[::-1]))
     assert store.add("signs", turned, [signs(200)._replace(y=3 - signs(200).y)]).known == 200
     assert store.counts()["signs"] == {"train": 184, "holdout": 16, "test": 9}

@@ -93,8 +93,8 @@ def _targets(sheet: Sheet, stored: Targets, taken: set[int | None]) -> list[int]
     if stored.is_label:
         choices += [[column for column in free if _names_classes(sheet, column, stored)], free]
     else:
-        numeric = list(filter(sheet.holds_numbers, free))
-        choices += [numeric, [column for column in numeric if not _is_flag(sheet, column)]]
+        measured = [column for column in free if _has_digits(sheet, column) and not _is_flag(sheet, column)]
+        choices += [free, measured]
     for columns in choices:
         if len(columns) == stored.size:
             return columns
@@ -108,6 +108,11 @@ def _targets(sheet: Sheet, stored: Targets, taken: set[int | None]) -> list[int]
 
 def _names_classes(sheet: Sheet, column: int, stored: Targets) -> bool:
     return any(class_named(cell, stored.classes) is not None for cell in sheet.examples[column])
+
+
+def _has_digits(sheet: Sheet, column: int) -> bool:
+    """Also numbers that cannot be read, such as (0.5), lest another column be learnt in their place."""
+    return any(re.search(r"\d", cell) and not has_image_suffix(cell) for cell in sheet.examples[column])
 
 
 def _is_flag(sheet: Sheet, column: int) -> bool:

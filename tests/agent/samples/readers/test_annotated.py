@@ -300,6 +300,12 @@ def test_a_table_that_leaves_something_open_says_how_to_name_it(put, add_data, u
     assert everything(SampleStore(unit.samples), "steering", STEERING)[1].tolist() == [[3.5]]
 
 
+def test_values_that_cannot_be_read_do_not_make_another_column_the_target(put):
+    top = put({"a.jpg": 0, "b.jpg": 1, "t.csv": "file,angle,public\na.jpg,(0.5),0\nb.jpg,(0.2),1\n"})
+    with pytest.raises(UserError, match=r"line 2: .* is not a number"):
+        read_labelled(top / "t.csv", STEERING)
+
+
 def test_one_drive_gives_a_holdout_of_neighbours(put, add_data, unit):
     top = put(
         {f"f{n}.jpg": n for n in range(60)} | {"t.csv": "".join(f"f{n}.jpg,{n}.5\n" for n in range(60))}
