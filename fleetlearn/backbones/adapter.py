@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import onnx.inliner
-from onnx import ModelProto, TensorProto, compose, helper, version_converter
+from onnx import ModelProto, TensorProto, helper, version_converter
 
 from fleetlearn.backbones.frozen import INPUT, Graph, session_for
 from fleetlearn.backbones.maps import Shape, Tap, find_taps, reads
-from fleetlearn.backbones.nodes import Nodes
+from fleetlearn.backbones.nodes import Nodes, add_prefix
 from fleetlearn.tracing import OPSET
 from fleetlink.config.model_spec import FeatureMap, PartSpec
 
@@ -38,7 +38,8 @@ def adapt(network: ModelProto, part: PartSpec) -> Graph:
         raise ValueError("it takes uint8 frames as they are, so leave out mean and std")
     probed, shapes = _shapes(network, source, [source.size] if source.size else [_USUAL_SIZE, part.shape[:2]])
     taps = find_taps(network.graph, shapes, probed, part.tensors)
-    network = compose.add_prefix(_cut(network, source, taps), _PREFIX)
+    network = _cut(network, taps)
+    add_prefix(network.graph, _PREFIX)
     channels = {tap.stride: sum(each.channels for each in taps if each.stride == tap.stride) for tap in taps}
     maps = tuple(FeatureMap(count, stride) for stride, count in channels.items())
     values = sum(math.prod(each.dims) for each in network.graph.initializer)
@@ -119,7 +120,7 @@ def _shapes(network: ModelProto, source: _Input, sizes: Sequence[Shape]) -> tupl
     raise failure
 
 
-def _cut(network: ModelProto, source: _Input, taps: Sequence[Tap]) -> ModelProto:
+def _cut(network: ModelProto, taps: Sequence[Tap]) -> ModelProto:
     """Only what the taps need, and nothing about shapes."""
     needed, nodes = {tap.name for tap in taps}, []
     for node in reversed(network.graph.node):
@@ -127,8 +128,7 @@ def _cut(network: ModelProto, source: _Input, taps: Sequence[Tap]) -> ModelProto
             needed.update(filter(None, reads(node)))
             nodes.append(node)
     stored = [each for each in network.graph.initializer if each.name in needed]
-    inputs = [helper.make_empty_tensor_value_info(source.name)]
-    graph = helper.make_graph(nodes[::-1], "backbone", inputs, [], stored)
+    graph = helper.make_graph(nodes[::-1], "backbone", [], [], stored)
     return helper.make_model(graph, opset_imports=network.opset_import, ir_version=network.ir_version)
 
 

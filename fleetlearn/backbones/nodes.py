@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from fleetlearn.backbones.frozen import INPUT
 
@@ -32,3 +32,15 @@ class Nodes:
         maps = [helper.make_tensor_value_info(name, TensorProto.FLOAT, sides[name]) for name in outputs]
         graph = helper.make_graph(self.nodes, self._name, [frames], maps, self.constants)
         return helper.make_model(graph, opset_imports=like.opset_import, ir_version=like.ir_version)
+
+
+def add_prefix(graph: GraphProto, prefix: str) -> None:
+    """To every name in it. onnx.compose misses those that an inner graph reads from an outer one."""
+    for each in (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *graph.node):
+        each.name = each.name and prefix + each.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name and prefix + name for name in names]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                add_prefix(attribute.g, prefix)

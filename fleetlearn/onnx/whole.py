@@ -1,8 +1,9 @@
 """A served neck and its frozen backbone as one graph, for a runtime outside the fleet."""
 
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, helper, version_converter
 
 from fleetlearn.backbones.frozen import INPUT
+from fleetlearn.backbones.nodes import add_prefix
 
 _BACKBONE = "backbone/"
 _STANDARD = ("", "ai.onnx")
@@ -16,7 +17,7 @@ def with_backbone(neck: ModelProto, backbone_graph: bytes, shape: tuple[int, ...
         each if _opset(each) == opset else version_converter.convert_version(each, opset)
         for each in (neck, backbone)
     )
-    first = compose.add_prefix_graph(backbone.graph, _BACKBONE)
+    add_prefix(first := backbone.graph, _BACKBONE)
     graph = helper.make_graph(
         [
             *_as_rgb(shape, _BACKBONE + INPUT),

@@ -19,7 +19,7 @@ from tests.support.backbones import ROAD, Stages, epc_server, exported, pyramid
 ENCODER = pyramid('backbone = "net.onnx"', 'branches = {signs = "Detection"}')
 SIGNS = '[tasks.signs]\nkind = "detection"\nclasses = ["stop"]\n'
 WEATHER = '[tasks.weather]\nclasses = ["dry", "wet"]\ndecoder = "linear"\nshare_decoder = true\n'
-FRAMES = np.zeros((2, 32, 48, 3), np.uint8)
+FRAMES = np.random.default_rng(0).integers(0, 256, (2, 32, 48, 3), np.uint8)
 
 
 def run(command, folder, text):
@@ -84,6 +84,19 @@ def test_another_network_under_the_same_name_is_refused(founded, tmp_path):
     assert (
         "the file's content" in epc_server("update-model", founded / "fleet", tmp_path / "model.toml").output
     )
+
+
+class OneAtATime(Stages):
+    def forward(self, x):
+        return super().forward(x.view(1, 3, 32, 48))
+
+
+def test_a_backbone_with_its_batch_size_built_in_can_be_exported_whole(tmp_path):
+    onnx.save(exported(OneAtATime(), torch.zeros(1, 3, 32, 48)), tmp_path / "net.onnx")
+    run("init", tmp_path, ENCODER + ROAD)
+    epc_server("export", tmp_path / "fleet", "--task", "road", "--out", tmp_path / "road.onnx")
+    whole, served = (ServedModel(tmp_path / name) for name in ("road.onnx", "fleet/models/road.onnx"))
+    assert np.array_equal(whole.predict(FRAMES), served.predict(FRAMES))
 
 
 def test_init_says_what_it_loaded_and_update_model_needs_the_file_no_more(tmp_path):
