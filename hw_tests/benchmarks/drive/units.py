@@ -24,7 +24,7 @@ from hw_tests.benchmarks.targets import Figures
 from hw_tests.benchmarks.writes import on_a_card, written_mb
 from hw_tests.local_fleet import LocalFleet
 
-PACE_S = 5.0
+PACE_S = 4.0
 """Faster than the default. The allowance for served files is raised to match, so a round costs the same."""
 SETTLING_ROUNDS = 2  # until the residuals are those of whole rounds
 _CAR = "car0"
@@ -52,21 +52,29 @@ class _Fleet:
             local.start_car(name, settings)
         self._marks: list[tuple[int, float, float | None]] = []
         self._settled_at: int | None = None
+        self._served: list[int] = []
         self.figures: Figures = {}
 
     def advance(self, rounds: int) -> bool:
-        """Quick rounds use up the first burst of served files. Then whole rounds are counted."""
+        """Quick rounds use up the first burst of served files. Then whole rounds are counted.
+
+        The count runs from one rewriting of those files to another, since they are rare and large.
+        """
         self.local.check_running()
         car = self.local.car_status(_CAR)
+        before, self._served = self._served, [each["round"] for each in car["served"].values()]
         if self._settled_at is None:
             if any(each["why"] == "deferred" for each in car["served"].values()):
                 self._set({"min_interval_s": PACE_S}, {})
                 self._settled_at = car["round"] + 1 + SETTLING_ROUNDS
-        elif not self.figures and car["round"] >= self._settled_at + rounds * len(self._marks):
+        elif not self.figures and before != self._served and car["round"] >= self._next_mark(rounds):
             self._marks.append((car["round"], time.time(), self._card and written_mb(self._card)))
             if len(self._marks) == 2:
                 self.figures = self._figures()
         return bool(self.figures)
+
+    def _next_mark(self, rounds: int) -> int:
+        return self._marks[0][0] + rounds if self._marks else self._settled_at or 0
 
     def _figures(self) -> Figures:
         (first, began_s, before_mb), (last, ended_s, after_mb) = self._marks
@@ -75,6 +83,7 @@ class _Fleet:
             each["t"] for each in events if each["event"] == "round" and first <= each["round"] <= last
         ]
         return {
+            "rounds": last - first,
             "round_s": (ended_s - began_s) / (last - first),
             "daemon_mib": psutil.Process(self.local.processes[_CAR].pid).memory_info().rss / MIB,
             "written_mb_per_round": None

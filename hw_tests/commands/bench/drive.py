@@ -17,7 +17,13 @@ PARTS = ("frames", "latency", "training", "units", "flower")
 @click.option(
     "--swaps", type=click.IntRange(1, 2000), default=100, show_default=True, help="Of a served file."
 )
-@click.option("--rounds", type=click.IntRange(1, 1000), default=24, show_default=True, help="For `units`.")
+@click.option(
+    "--rounds",
+    type=click.IntRange(1, 1000),
+    default=16,
+    show_default=True,
+    help="The least that `units` counts.",
+)
 @flower_env_option
 @set_option
 @json_option
