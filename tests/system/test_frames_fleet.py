@@ -12,11 +12,11 @@ from tests.support.blocks import TASKS
 
 pytestmark = pytest.mark.long
 
-ROUNDS = 4
+ROUNDS = 8
 
 
 def test_a_car_without_data_serves_what_another_learnt_and_the_backbone_never_travels(tmp_path):
-    local = blocks.fleet(tmp_path, inner=4096)
+    local = blocks.fleet(tmp_path, inner=8192)
     model, frozen_bytes = local.fleet.model(), next(local.fleet.models.glob("frozen-*")).stat().st_size
     test = blocks.samples(model, 20, seed=1)["ground"]
     local.add_car("taught", blocks.samples(model, 150))
@@ -35,16 +35,20 @@ def test_a_car_without_data_serves_what_another_learnt_and_the_backbone_never_tr
         local.wait_until(lambda: key() == predictor.round["ground"] >= number, f"round {number} to be served")
         return predictor.predict(test.x)["ground"]
 
+    def overlap(masks):
+        return ((masks == 1) & (test.y == 1)).sum() / ((masks == 1) | (test.y == 1)).sum()
+
     def vouched():
         return local.epc_status()["vouched"].get("ground")
 
     with local, Tap(local.address.port) as tap, Predictor(empty.path, TASKS) as predictor:
-        rounds = {"rounds.min_interval_s": 1, "rounds.min_vehicles": 1, "rounds.stop_at": ROUNDS}
+        untrained = predictor.predict(test.x)["ground"]
+        rounds = {"rounds.min_interval_s": 0.5, "rounds.min_vehicles": 1, "rounds.stop_at": ROUNDS}
         local.start_epc({**rounds, "dashboard.enabled": False})
         for name in local.units:
             local.start_car(name, {"v2v.link": "off", "uplink.broker": tap.address})
         masks = follows(vouched, ROUNDS)
-        assert (masks == test.y).mean() > 0.93 > (test.y == 0).mean()
+        assert overlap(masks) > 0.4 > overlap(untrained)
         local.wait_until(lambda: all(predictor.trained.values()), "all tasks to be served")
         whole, printed = exported()
         assert (whole == masks).mean() > 0.999 and "vouches" in printed and "Warning" not in printed
