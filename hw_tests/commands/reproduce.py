@@ -9,7 +9,9 @@ from fleetlink.io.extras import naming_extra
 
 
 @click.command()
-@click.argument("study", default="paper", type=click.Choice(["paper", "beyond", "methods", "tuning"], False))
+@click.argument(
+    "study", default="paper", type=click.Choice(["paper", "beyond", "methods", "tuning", "driving"], False)
+)
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Gets a folder a run."
 )
@@ -33,8 +35,9 @@ def command(
     beyond   the product's defaults: three seeds, the baselines, another city, the ceiling
     methods  optimisers, privacy, the choice of cars, and learning without coverage
     tuning   the baselines' settings, on a validation split
+    driving  road, signs and steering: the fleet, alone, central, and cars with different tasks
 
-    Name MNIST and GTSRB with --set data=DIR. A study takes hours; the same command resumes it.
+    Name the data with --set data=DIR. A study takes hours; the same command resumes it.
     """
     from fleetlink.io.files import write_atomically
     from hw_tests.scenario import load_scenario
@@ -48,7 +51,7 @@ def command(
     asked = load_scenario("city", [f"rounds={module.ROUNDS}", *overrides])
     series = Series(module.runs(asked.rounds), overrides, out)
     runs = series.chosen(only)
-    if not (asked.data or asked.tasks):
+    if not (asked.data or asked.tasks or study == "driving"):
         say("These are 8×8 digits. For MNIST and GTSRB: vehicle-hil fetch-data DIR, then --set data=DIR")
     try:
         series.carry_out([] if no_run else runs, workers or len(os.sched_getaffinity(0)), say)

@@ -17,6 +17,7 @@ from hw_tests.datasets.loading import TaskData
 from hw_tests.datasets.splits import joined, subset
 
 FOLDERS = {"road": "camvid", "signs": "road_signs", "steering": "udacity_steering"}
+HOW_TO_GET = "Run `vehicle-hil fetch-data DIR --model drive`"
 STEERING_ANGLES = "CH2_final_evaluation.csv"
 _STEERING_SHAPE = (120, 160, 3)  # as the files have it: a quarter of the memory that `drive`'s frames take
 _BLOCK, _BLOCK_EDGE = 200, 20  # ten seconds of the drive, and one second that parts it from its neighbour

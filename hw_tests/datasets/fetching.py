@@ -1,26 +1,20 @@
 """Downloads MNIST and GTSRB from their official homes, into the folder that `load_folder` reads."""
 
 import csv
-import hashlib
-import http.client
 import io
-import urllib.request
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from agent.samples.batch import Array
 from agent.samples.readers.folders import track_of
-from fleetlink.errors import UserError
 from fleetlink.io.files import sole_use, write_atomically
+from hw_tests.datasets.downloads import download, is_whole
 
-MAX_DOWNLOAD_BYTES = 400_000_000  # the largest archive has about 280 MB
-TIMEOUT_S = 30
 SIDE = 32
 
 
@@ -67,58 +61,14 @@ def fetch(folder: Path, sources: Mapping[str, Download], say: Callable[[str], No
                 continue
             place.mkdir(exist_ok=True)
             for name, md5 in source.md5.items():
-                if (place / name).is_file() and _md5(place / name) == md5:
+                if is_whole(place / name, md5):
                     say(f"{name} is already there")
                 else:
-                    _download(place / name, source.urls, md5)
+                    download(place / name, source.urls, md5)
                     say(f"{name}: {(place / name).stat().st_size / 1e3:,.0f} kB, checksum correct")
             if task == "gtsrb":
                 say(f"Resizing GTSRB to {SIDE}×{SIDE}")
                 _convert_gtsrb(place)
-
-
-def _download(target: Path, urls: Iterable[str], md5: str) -> None:
-    partial = target.with_name(f".{target.name}.partial")
-    failures = []
-    for url in (f"{base.rstrip('/')}/{target.name}" for base in urls):
-        try:
-            _copy(url, partial)
-            if _md5(partial) != md5:
-                raise ValueError("wrong checksum")
-            partial.replace(target)
-            return
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            failures.append(f"{url} ({getattr(error, 'reason', error)})")
-        finally:
-            partial.unlink(missing_ok=True)
-    raise UserError(
-        f"could not get {' or '.join(failures)}. Use --mirror, or put the file in {target.parent}."
-    )
-
-
-def _copy(url: str, target: Path) -> None:
-    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    with (
-        urllib.request.urlopen(url, timeout=TIMEOUT_S) as response,
-        target.open("wb") as file,
-        Progress(*columns, transient=True) as progress,
-    ):
-        size = int(response.headers.get("Content-Length", 0))
-        bar = progress.add_task(url.rpartition("/")[2], total=size or None)
-        while chunk := response.read(1 << 16):
-            if max(size, file.tell()) > MAX_DOWNLOAD_BYTES:
-                raise ValueError(f"larger than {MAX_DOWNLOAD_BYTES // 10**6} MB")
-            progress.advance(bar, file.write(chunk))
-        if file.tell() < size:
-            raise ValueError("the connection broke")
-
-
-def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _convert_gtsrb(place: Path) -> None:

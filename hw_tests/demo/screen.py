@@ -10,13 +10,15 @@ from rich.text import Text
 
 from agent.runtime.status import Status
 from hw_tests.demo.judge import Scores
+from hw_tests.learning.wording import figure_name, figure_value, figures_text
 
 _ROLES = {"IN": "starting", "SE": "alone", "CH": "[bold green]head[/]", "CM": "member: {head}"}
+_MOST_TASKS = 2  # whose names fit in 80 columns
 
 
-def accuracy_line(scores: Scores) -> str:
-    tasks = (f"{task} {each['own_mix']:.1%} / {each['all_class']:.1%}" for task, each in scores.tasks.items())
-    return f"test accuracy at round {scores.round} (own-mix / all-class): {', '.join(tasks)}"
+def scores_line(scores: Scores) -> str:
+    tasks = (f"{task} {figures_text(each)}" for task, each in scores.tasks.items())
+    return f"test scores at round {scores.round}: {'; '.join(tasks)}"
 
 
 def fleet_table(cars: Mapping[str, Status], tasks: Mapping[str, list[str]], epc: Mapping[str, Any]) -> Table:
@@ -29,7 +31,7 @@ def fleet_table(cars: Mapping[str, Status], tasks: Mapping[str, list[str]], epc:
         known = epc["vehicles"][name]
         table.add_row(
             name,
-            "+".join(tasks[name]),
+            "all" if len(tasks[name]) > _MOST_TASKS else "+".join(tasks[name]),
             _ROLES[car["role"]].format(head=car["head"]) if car["running"] else "[red]off[/]",
             str(car["round"]),
             car["encoder_sha256"][:8],
@@ -41,16 +43,19 @@ def fleet_table(cars: Mapping[str, Status], tasks: Mapping[str, list[str]], epc:
 
 
 def live_view(table: Table, scores: Scores | None, elapsed_s: float) -> Group:
-    return Group(
-        table, Text(accuracy_line(scores) if scores else ""), Text(f"{elapsed_s:.0f} s", style="dim")
+    return Group(table, Text(scores_line(scores) if scores else ""), Text(f"{elapsed_s:.0f} s", style="dim"))
+
+
+def scores_table(first: Scores, fleet: Scores, alone: Scores | None) -> Table:
+    columns = {"round 0": first, f"fleet, round {fleet.round}": fleet} | (
+        {"each car alone": alone} if alone else {}
     )
-
-
-def accuracy_table(first: Scores, fleet: Scores, alone: Scores) -> Table:
-    table = Table("own-mix / all-class", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("round 0", f"fleet, round {fleet.round}", "each car alone"):
+    table = Table("task", "score", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in columns:
         table.add_column(heading, justify="right")
-    for task in fleet.tasks:
-        figures = (scores.tasks[task] for scores in (first, fleet, alone))
-        table.add_row(task, *(f"{each['own_mix']:.1%} / {each['all_class']:.1%}" for each in figures))
+    for task, keys in fleet.tasks.items():
+        cells = (
+            " / ".join(figure_value(key, each.tasks[task][key]) for key in keys) for each in columns.values()
+        )
+        table.add_row(task, " / ".join(map(figure_name, keys)), *cells)
     return table

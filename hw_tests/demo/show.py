@@ -12,14 +12,14 @@ from rich.table import Table
 from agent.runtime.status import Status
 from epc_server.folder.orders import PAUSED
 from epc_server.runtime.server import give_order
-from fleetlearn.model_file import load_model
 from fleetlearn.training.process import prepare_for_training
 from fleetlink.errors import UserError
 from fleetlink.protocol.policy import Policy
-from hw_tests.datasets import DIGITS_MODEL, load_digits, load_folder, partition, subset
+from hw_tests.datasets.frames import at_task_size
 from hw_tests.demo import screen
 from hw_tests.demo.drive import CARS, write_log
 from hw_tests.demo.judge import Judge, Scores
+from hw_tests.demo.lessons import Lesson
 from hw_tests.local_fleet import LocalFleet
 
 EPC_SETTINGS = {"rounds.min_interval_s": 5, "rounds.deadline_s": 20}
@@ -30,29 +30,28 @@ SERVE_EVERY_ROUND: dict[str, object] = {"trainer.models_mb_per_hour": 10_000}  #
 
 
 class Show:
-    def __init__(self, folder: Path, data_folder: Path | None, learn_s: float) -> None:
+    def __init__(self, folder: Path, lesson: Lesson, learn_s: float) -> None:
         prepare_for_training()
         self._console = Console(highlight=False)
         self._learn_s = learn_s
         self._started_s = time.monotonic()
-        data = load_folder(data_folder) if data_folder else load_digits()
-        model = load_model("vision" if data_folder else str(DIGITS_MODEL), seed=0)
+        self._lesson = lesson
+        model, dealt = lesson.model, lesson.cars
+        *others, last = lesson.tests
         self._say(
-            f"six cars will learn {' and '.join(data)}; car4 has no modem, and car6 drives the other way"
+            f"six cars will learn {', '.join(others)} and {last}; "
+            "car4 has no modem, and car6 drives the other way"
         )
-        dealt = {
-            car.name: {task: subset(data[task].train, rows) for task, rows in hand.items()}
-            for car, hand in zip(CARS, partition(data, len(CARS), seed=0), strict=True)
-        }
         self._tasks = {name: list(hand) for name, hand in dealt.items()}
         self._local = LocalFleet(folder, model)
         for car in CARS:
-            self._local.add_car(car.name, dealt[car.name])
+            hand = dealt[car.name].items()
+            self._local.add_car(
+                car.name, {task: at_task_size(each, model.tasks[task]) for task, each in hand}
+            )
             write_log(car, folder / f"{car.name}.nmea")
         policy = Policy(self._local.fleet.settings().for_cars(), model)
-        self._judge = Judge(
-            policy, self._local.units, dealt, {task: each.test for task, each in data.items()}
-        )
+        self._judge = Judge(policy, self._local.units, lesson)
         self._cars: dict[str, Status] = {}
         self._dropped: tuple[str, float] | None = None
         self._replacement: str | None = None
@@ -60,7 +59,7 @@ class Show:
     def run(self) -> None:
         # One thread does all the scoring, as torch's models here are not to be shared.
         with ThreadPoolExecutor(max_workers=1) as scorer:
-            first = self._judge.fleet()
+            first = self._judge.fleet(whole=True)
             with self._local as local:
                 local.start_epc(EPC_SETTINGS)
                 for car in CARS:
@@ -75,8 +74,9 @@ class Show:
                 local.wait_until(self._has_published, "the cars to publish the last version")
                 self._look()
                 table = self._table()
-            alone = scorer.submit(self._judge.alone, local.epc_status()["step"])
-            self._sum_up(table, first, self._judge.fleet(whole=True), alone.result())
+            rounds = local.epc_status()["step"]
+            alone = scorer.submit(self._judge.alone, rounds) if self._lesson.compares_alone else None
+            self._sum_up(table, first, self._judge.fleet(whole=True), alone.result() if alone else None)
 
     def _watch(self, scorer: ThreadPoolExecutor) -> None:
         began_s, scores = time.monotonic(), None
@@ -92,8 +92,9 @@ class Show:
                 self._cut_or_restore_power(learnt_s)
                 if scoring is not None and scoring.done():
                     scores, scoring = scoring.result(), None
-                    self._say(screen.accuracy_line(scores))
-                    scorer.submit(self._judge.train_alone, scores.round)
+                    self._say(screen.scores_line(scores))
+                    if self._lesson.compares_alone:
+                        scorer.submit(self._judge.train_alone, scores.round)
                     if not self._console.is_terminal and scores.round % 5 == 0:
                         self._console.print(self._table())
                 if scoring is None and self._newest_served() > (scores.round if scores else 0):
@@ -151,12 +152,12 @@ class Show:
     def _table(self) -> Table:
         return screen.fleet_table(self._cars, self._tasks, self._local.epc_status())
 
-    def _sum_up(self, table: Table, first: Scores, last: Scores, alone: Scores) -> None:
+    def _sum_up(self, table: Table, first: Scores, last: Scores, alone: Scores | None) -> None:
         assert self._dropped is not None
         self._console.rule("Summary")
-        self._console.print(table, screen.accuracy_table(first, last, alone))
+        self._console.print(table, screen.scores_table(first, last, alone))
         self._console.print(
-            "Final accuracy is Predictor's on the whole test sets: the mean of the cars that have the task."
+            "Final scores are Predictor's on the whole test sets: the mean of the cars that have the task."
         )
         self._console.print(f"{self._dropped[0]} was head and lost power; {self._replacement} replaced it.")
         epc = self._local.epc_status()
@@ -164,9 +165,9 @@ class Show:
             f"All {len(CARS)} cars and the EPC ended on round {epc['round']}, "
             f"encoder {epc['encoder_sha256'][:16]}."
         )
-        for task, figures in last.tasks.items():
-            if figures["all_class"] <= first.tasks[task]["all_class"]:
-                raise UserError(f"the accuracy of {task} did not rise.")
+        for task in last.tasks:
+            if not self._judge.has_improved(task, first, last):
+                raise UserError(f"the score of {task} did not improve.")
         self._console.print(f"Done in {self._elapsed_s():.0f} s.")
 
     def _elapsed_s(self) -> float:

@@ -147,7 +147,7 @@ def _known(scenario: Scenario, model: ModelSpec, takers: Takers) -> dict[str, Ta
     own = {find_task(model, task) for car in scenario.cars.values() for task in car.data or ()}
     if not scenario.data:
         if scenario.model == "drive" and not (scenario.tasks or own):
-            raise UserError("drive needs frames. Run `vehicle-hil fetch-data DIR`, then add --set data=DIR.")
+            raise UserError(f"drive needs frames. {driving.HOW_TO_GET}, then add --set data=DIR.")
         return {}
     small = [task for task in ("mnist", "gtsrb") if task in model.tasks]
     large = [task for task in driving.FOLDERS if task in model.tasks]
