@@ -151,7 +151,7 @@ SOURCES = {
         ),
         _road_signs,
         720,
-        "Road Sign Detection, published on Kaggle by andrewmvd. Licence: CC0 1.0, according to Dataset Ninja.",
+        "Road Sign Detection, by andrewmvd on Kaggle. Licence: CC0 1.0, according to Dataset Ninja.",
     ),
     "udacity_steering": Source(
         (
