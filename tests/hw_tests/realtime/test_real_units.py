@@ -167,3 +167,22 @@ def test_a_tunnel_takes_an_agents_fix_and_its_death_fails_the_run(tmp_path):
 def test_a_run_that_cannot_start_says_why(tmp_path, lines, message):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match=message):
         run_here(tmp_path, ENDLESS + lines.replace("PORT", str(taken.getsockname()[1])))
+
+
+@pytest.mark.long
+def test_a_real_agent_learns_masks_boxes_and_angles_behind_a_frozen_backbone(tiny_streets, tmp_path):
+    scenario = f"""
+        vehicles = 2
+        rounds = 2
+        model = "{tiny_streets[0]}/model.toml"
+        data = "{tiny_streets[0]}"
+        deal = "in_order"
+        epc.rounds = {{min_vehicles = 2, min_interval_s = 1, head_wait_s = 2}}
+        cars.car02.real = "local"
+    """
+    plan, dealt = make_plan("desk", load_scenario(write_scenario(tmp_path, scenario)))
+    summary = runner.run(plan, dealt, tmp_path / "out", 0, print)
+    unit = summary["real_units"]["car02"]
+    assert (unit["has_fleet_encoder"], unit["updates_counted"]) == (True, 2)
+    for task, key in {"road": "miou", "signs": "map50", "steering": "rmse"}.items():
+        assert unit["tasks"][task][key] == summary["tasks"][task]["cars"]["car02"][key] >= 0
