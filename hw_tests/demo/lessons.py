@@ -1,6 +1,6 @@
 """What the demo's cars learn, and from which samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class Lesson:
     live_samples: int
     """Of each test set, while the fleet runs. The summary uses them all."""
     compares_alone: bool
+    epc_settings: dict[str, object] = field(default_factory=dict)
 
 
 def classifying(folder: Path | None) -> Lesson:
@@ -51,4 +52,7 @@ def driving(folder: Path | None) -> Lesson:
         for hand, share in zip(cars.values(), datasets.in_order(train, len(cars)), strict=True):
             rows = np.arange(0, len(share.y), -(-len(share.y) // _MOST_FRAMES))
             hand[task] = datasets.in_runs(datasets.subset(share, rows))
-    return Lesson(model, cars, tests, live_samples=24, compares_alone=False)
+    # Cars that share two cores train for longer than a round lasts. Once late, they would all stay a round
+    # late, and the EPC's momentum then overshoots.
+    in_step: dict[str, object] = {"rounds.max_age": 0, "rounds.deadline_s": 40}
+    return Lesson(model, cars, tests, live_samples=24, compares_alone=False, epc_settings=in_step)

@@ -61,7 +61,7 @@ class Show:
         with ThreadPoolExecutor(max_workers=1) as scorer:
             first = self._judge.fleet(whole=True)
             with self._local as local:
-                local.start_epc(EPC_SETTINGS)
+                local.start_epc(EPC_SETTINGS | self._lesson.epc_settings)
                 for car in CARS:
                     source = f"replay:{local.folder / car.name}.nmea"
                     own = {"position.source": source, "uplink.enabled": car.modem}
