@@ -8,6 +8,7 @@ from torch import Tensor
 from fleetlearn.models.modules import read
 from fleetlearn.models.network import TaskState, initial_encoder, network_for
 from fleetlink.config.model_spec import ModelSpec
+from fleetlink.weights.frozen import split_frozen
 from fleetlink.weights.layout import Layout, Part, Parts, Tensors, Vector
 
 
@@ -32,7 +33,7 @@ class TaskModels:
             if weights:
                 parts[f"{task}:decoder"] = _for_task(task, _part_of(weights))
             values |= self.pack(task, encoder, weights)
-        return Layout(parts), values
+        return split_frozen(Layout(parts), values)[:2]
 
     def parts_of(self, task: str) -> list[str]:
         return network_for(self.model).trained_by([task])
@@ -42,8 +43,7 @@ class TaskModels:
         return parts | (Layout({f"{task}:decoder": _part_of(decoder)}).flatten(decoder) if decoder else {})
 
     def encoder(self, task: str, shared: Parts) -> Parts:
-        frozen = {name: shared[name] for name in network_for(self.model).layout.parts if name in shared}
-        return frozen | {name: shared[f"{task}/{name}"] for name in self.parts_of(task)}
+        return {name: shared[f"{task}/{name}"] for name in self.parts_of(task)}
 
     def decoder(self, task: str, shared: Parts) -> Tensors:
         """With the stem: all that the product keeps on the car."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from onnx import ModelProto
 
-from fleetlearn.models.network import network_for
+from fleetlearn.models.network import initial_encoder, network_for
 from fleetlearn.onnx.export import export_task
 from fleetlearn.onnx.served_file import fill
 from fleetlink.config.model_spec import ModelSpec
@@ -23,10 +23,10 @@ NAME = "served"
 
 def write_unit(path: Path, model: ModelSpec, tasks: Mapping[str, Serves]) -> None:
     """A unit's folder that has only the models."""
-    unit, network = UnitFolder(path), network_for(model)
+    unit = UnitFolder(path)
     unit.models.mkdir(parents=True, exist_ok=True)
     write_atomically(unit.model_file, msgspec.json.encode(model))
-    layout, _, content = split_frozen(network.layout, network.encoder() | frozen_weights(model))
+    layout, _, content = split_frozen(*initial_encoder(model))
     if layout.frozen and content:
         write_atomically(unit.models / layout.frozen.name, content)
     for task, served in tasks.items():

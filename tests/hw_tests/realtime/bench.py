@@ -81,11 +81,11 @@ class Command:
         assert not list(self.temporary.glob("vehicle-*"))
 
 
-def write_scenario(folder, scenario):
-    """Up to four cars in a line, 30 m apart."""
+def write_scenario(folder, scenario, cars=4):
+    """Cars in a line, 30 m apart."""
     folder.mkdir(exist_ok=True)
     row = '<vehicle id="{}" x="{}" y="500" speed="10" angle="90"/>'
-    steps = ("".join(row.format(car, 10 * t + 30 * car) for car in range(4)) for t in range(600))
+    steps = ("".join(row.format(car, 10 * t + 30 * car) for car in range(cars)) for t in range(600))
     body = "".join(f'<timestep time="{t}">{rows}</timestep>' for t, rows in enumerate(steps))
     (folder / "road.xml").write_text(f"<fcd-export>{body}</fcd-export>")
     (folder / "desk.toml").write_text(EVERY_SCENARIO + scenario)

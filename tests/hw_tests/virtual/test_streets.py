@@ -16,12 +16,12 @@ from hw_tests.virtual import results, runner
 from hw_tests.virtual.plan import make_plan
 from tests.hw_tests.realtime.bench import write_scenario
 
-QUICK = ["vehicles=3", "rounds=3", "epc.training.steps=4", "epc.rounds.min_interval_s=3", "train_s=1"]
+QUICK = ["vehicles=3", "rounds=4", "epc.training.steps=15", "epc.rounds.min_interval_s=3", "train_s=1"]
 
 
 @pytest.fixture
 def road(tmp_path):
-    write_scenario(tmp_path, "")
+    write_scenario(tmp_path, "", cars=7)
     return f"mobility={tmp_path / 'road.xml'}"
 
 
@@ -58,7 +58,8 @@ def test_each_task_gets_its_own_metric_from_the_files_that_predictor_reads(tiny_
 
 def test_central_training_has_all_the_samples_and_all_the_fleets_steps(tiny_streets, road):
     plan, dealt = make_plan("test", load_scenario("streets", [*tiny_streets[1], road, "method=central"]))
-    assert plan.settings.training.steps == 6 * 10
+    fleet, _ = make_plan("test", load_scenario("streets", [*tiny_streets[1], road]))
+    assert plan.settings.training.steps == 6 * fleet.settings.training.steps
     assert {car: len(hand["steering"].y) for car, hand in dealt.train.items()} == {"car01": 800}
 
 
@@ -69,7 +70,7 @@ def test_a_users_own_files_of_masks_and_boxes_are_learnt(tiny_streets, road, tmp
     files = [f"tasks.road.{split}={folder}/camvid/{split}.txt" for split in ("train", "test")]
     own = f"cars.car03.data.signs={folder}/road_signs"
     plan, dealt, summary = run(tmp_path, model, road, *files, own, f"method={method}", scenario="convoy")
-    assert summary["tasks"]["road"]["miou"] > 0.5
+    assert summary["tasks"]["road"]["miou"] > 0.6
     assert list(summary["tasks"]["signs"]["cars"]) == ["car03"]
     everything = read_labelled(folder / "road_signs", plan.model.tasks["signs"])
     assert len(dealt.train["car03"]["signs"].y) + len(dealt.test["signs"].y) == len(everything.y)
