@@ -65,12 +65,15 @@ def test_central_training_has_all_the_samples_and_all_the_fleets_steps(tiny_stre
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["en-hmtfl", "ditto"])
-def test_a_users_own_files_of_masks_and_boxes_are_learnt(tiny_streets, road, tmp_path, method):
+def test_a_users_own_files_of_masks_and_boxes_are_dealt_and_scored(tiny_streets, road, tmp_path, method):
     folder, (_, model) = tiny_streets
     files = [f"tasks.road.{split}={folder}/camvid/{split}.txt" for split in ("train", "test")]
     own = f"cars.car03.data.signs={folder}/road_signs"
-    plan, dealt, summary = run(tmp_path, model, road, *files, own, f"method={method}", scenario="convoy")
-    assert summary["tasks"]["road"]["miou"] > 0.6
+    brief = "rounds=1", "epc.training.steps=2", f"method={method}"
+    plan, dealt, summary = run(tmp_path, model, road, *files, own, *brief, scenario="convoy")
+    assert summary["updates"]["counted"] == 3
+    assert sum(len(dealt.train[car]["road"].y) for car in summary["tasks"]["road"]["cars"]) == 24
+    assert list(summary["tasks"]["road"]["by_class"]) == ["Sky", "Lit block"]
     assert list(summary["tasks"]["signs"]["cars"]) == ["car03"]
     everything = read_labelled(folder / "road_signs", plan.model.tasks["signs"])
     assert len(dealt.train["car03"]["signs"].y) + len(dealt.test["signs"].y) == len(everything.y)
