@@ -24,14 +24,17 @@ from hw_tests.benchmarks.targets import Figures
 from hw_tests.benchmarks.writes import on_a_card, written_mb
 from hw_tests.local_fleet import LocalFleet
 
-PACE_S = 4.0
-"""Faster than the default. The allowance for served files is raised to match, so a round costs the same."""
 SETTLING_ROUNDS = 2  # until the residuals are those of whole rounds
 _CAR = "car0"
 
 
 class _Fleet:
-    def __init__(self, stack: ExitStack, folder: Path, model: ModelSpec, hands: Sequence[Hand]) -> None:
+    """Its allowance for served files is scaled to its pace, so that a round costs what it usually does."""
+
+    def __init__(
+        self, stack: ExitStack, folder: Path, pace_s: float, model: ModelSpec, hands: Sequence[Hand]
+    ) -> None:
+        self._pace_s = pace_s
         cards = stack.enter_context(ExitStack())  # unmounted after the processes have ended
         self.local = local = stack.enter_context(LocalFleet(folder, model))
         self._tap = stack.enter_context(Tap(local.address.port))
@@ -41,12 +44,12 @@ class _Fleet:
         self._card = cards.enter_context(on_a_card(local.units[_CAR].path)) if os.geteuid() == 0 else None
         self._set({"min_interval_s": 0.5}, ONE_SAMPLE)
         local.start_epc({"dashboard.enabled": False})
-        self._speed_up = FleetSettings().rounds.min_interval_s / PACE_S
+        speed_up = FleetSettings().rounds.min_interval_s / pace_s
         settings = {
             "v2v.link": "off",
             "uplink.broker": self._tap.address,
             "uplink.daily_mb": 1e6,
-            "trainer.models_mb_per_hour": TrainerSettings().models_mb_per_hour * self._speed_up,
+            "trainer.models_mb_per_hour": TrainerSettings().models_mb_per_hour * speed_up,
         }
         for name in local.units:
             local.start_car(name, settings)
@@ -65,7 +68,7 @@ class _Fleet:
         before, self._served = self._served, [each["round"] for each in car["served"].values()]
         if self._settled_at is None:
             if any(each["why"] == "deferred" for each in car["served"].values()):
-                self._set({"min_interval_s": PACE_S}, {})
+                self._set({"min_interval_s": self._pace_s}, {})
                 self._settled_at = car["round"] + 1 + SETTLING_ROUNDS
         elif not self.figures and before != self._served and car["round"] >= self._next_mark(rounds):
             self._marks.append((car["round"], time.time(), self._card and written_mb(self._card)))
@@ -98,13 +101,17 @@ class _Fleet:
         write_atomically(self.local.fleet.settings_file, tomli_w.dumps(settings).encode())
 
 
-def measure(folder: Path, models: Mapping[str, tuple[ModelSpec, Sequence[Hand]]], rounds: int) -> Figures:
+def measure(
+    folder: Path, models: Mapping[str, tuple[ModelSpec, Sequence[Hand]]], rounds: int, pace_s: float
+) -> Figures:
     with ExitStack() as stack:
-        fleets = {name: _Fleet(stack, folder / name, *each) for name, each in models.items()}
+        fleets = {name: _Fleet(stack, folder / name, pace_s, *each) for name, each in models.items()}
 
         def are_done() -> bool:
             done = [fleet.advance(rounds) for fleet in fleets.values()]
             return all(done)
 
-        next(iter(fleets.values())).local.wait_until(are_done, "the rounds", 600 + 60 * rounds)
+        next(iter(fleets.values())).local.wait_until(
+            are_done, "the rounds", 600 + 10 * pace_s * (rounds + 50)
+        )
         return {name: fleet.figures for name, fleet in fleets.items()}

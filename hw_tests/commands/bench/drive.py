@@ -20,9 +20,16 @@ PARTS = ("frames", "latency", "training", "units", "flower")
 @click.option(
     "--rounds",
     type=click.IntRange(1, 1000),
-    default=16,
+    default=40,
     show_default=True,
     help="The least that `units` counts.",
+)
+@click.option(
+    "--pace",
+    type=click.IntRange(1, 60),
+    default=3,
+    show_default=True,
+    help="The seconds between those rounds.",
 )
 @flower_env_option
 @set_option
@@ -33,6 +40,7 @@ def command(
     seconds: int,
     swaps: int,
     rounds: int,
+    pace: int,
     flower_env: Path,
     overrides: tuple[str, ...],
     as_json: bool,
@@ -65,7 +73,7 @@ def command(
             "frames": lambda: frames.measure(unit, hands[0]["road"].x[:1], turns),
             "latency": lambda: asyncio.run(trainer.latencies(unit, hands[0], settings, seconds, swaps)),
             "training": lambda: asyncio.run(trainer.speeds(unit, hands[0], settings, -(-turns // 2))),
-            "units": lambda: units.measure(folder, fleets, rounds),
+            "units": lambda: units.measure(folder, fleets, rounds, pace),
             "flower": lambda: {
                 sent: runs.bytes_sent(flower_env, folder / sent, model, hands, sent == "whole")
                 for sent in ("whole", "neck")
@@ -75,4 +83,6 @@ def command(
         for part in filter(parts.__contains__, PARTS):
             say(f"Measuring {part}")
             figures[part] = measures[part]()
+    if any(each["round_s"] > 1.1 * pace for each in (figures["units"] or {}).values()):
+        say("The cars did not keep the pace, so their writes per round are too high. Raise --pace.")
     show(figures, goals.targets(figures), as_json)
