@@ -47,9 +47,9 @@ def model_code(exam: Examination) -> Finding:
     """Looks for the packages without importing them, which would cost a trainer's memory."""
     model = exam.unit.model()
     modules = [part.module for part in model.encoder.values()]
-    modules += [
-        name for task in model.tasks.values() for name in (task.stem, task.decoder, task.loss) if name
-    ]
+    modules += [part.backbone for part in model.encoder.values() if part.backbone and part.trains_backbone]
+    for task in model.tasks.values():
+        modules += filter(None, (task.kind, task.stem, task.decoder, task.loss, task.metric))
     packages = {"torch"} | {name.partition(":")[0].partition(".")[0] for name in modules if ":" in name}
     if missing := sorted(name for name in packages if importlib.util.find_spec(name) is None):
         return failed(

@@ -144,7 +144,7 @@ class Daemon(Driver[Vehicle]):
             tasks = self.core.model.tasks
             self._unsound = await asyncio.to_thread(self._models.unsound, tasks, time.monotonic())
             frozen = self.core.replica.layout.frozen
-            self._frozen_problem = frozen and await asyncio.to_thread(
+            self._frozen_problem = await asyncio.to_thread(
                 self._models.frozen_problem, frozen, time.monotonic()
             )
             if self.mqtt is not None:

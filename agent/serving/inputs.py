@@ -24,11 +24,12 @@ def exact_batch(x: Inputs, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arra
 def checked_frames(x: Inputs, shape: tuple[int, ...]) -> list[Array]:
     """Each of any height and width, with the channels of `shape`."""
     wanted = "×".join(map(str, ("H", "W", *shape[2:])))
-    if not isinstance(x, list | tuple) and (x := np.asarray(x)).ndim != len(shape) + 1:
-        is_one = x.ndim == len(shape) and x.shape[2:] == shape[2:]
+    given = x if isinstance(x, list | tuple) else np.asarray(x)
+    if isinstance(given, np.ndarray) and given.ndim != len(shape) + 1:
+        is_one = given.ndim == len(shape) and given.shape[2:] == shape[2:]
         hint = " For one frame, pass x[None]." if is_one else ""
-        raise ValueError(f"x has the shape {x.shape}, but this task takes N×{wanted}.{hint}")
-    frames = [np.asarray(frame) for frame in x]
+        raise ValueError(f"x has the shape {given.shape}, but this task takes N×{wanted}.{hint}")
+    frames = [np.asarray(frame) for frame in given]
     for frame in frames:
         if frame.ndim != len(shape) or frame.shape[2:] != shape[2:] or not frame.size:
             raise ValueError(f"a frame has the shape {frame.shape}, but this task takes {wanted}.")

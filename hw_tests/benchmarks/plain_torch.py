@@ -42,7 +42,7 @@ class PlainLoop:
 
     def __init__(self, model: ModelSpec, samples: Arrays, trains_backbone: bool = False) -> None:
         network = plain_network(model)
-        self._tasks = nn.ModuleList(network.tasks[task] for task in samples)
+        self._tasks = [network.tasks[task] for task in samples]
         self._samples = [TensorDataset(*map(torch.from_numpy, pair)) for pair in samples.values()]
         self._part = part = network.parts[model.tasks[next(iter(samples))].part]
         self._frozen = part.backbone if isinstance(part, Pyramid) and not trains_backbone else nn.Identity()
@@ -55,7 +55,7 @@ class PlainLoop:
         return {name: tensor.detach() for name, tensor in state.items() if id(tensor) not in frozen}
 
     def train(self, training: Training) -> None:
-        weights = [each for each in self._tasks.train().parameters() if each.requires_grad]
+        weights = [each for each in nn.ModuleList(self._tasks).train().parameters() if each.requires_grad]
         self._frozen.eval()
         rate, decay = training.learning_rate, training.weight_decay
         optimiser = (
@@ -70,6 +70,6 @@ class PlainLoop:
         for batches in islice(zip(*endless, strict=True), training.steps):
             optimiser.zero_grad()
             for task, (x, y) in zip(self._tasks, batches, strict=True):
-                task.loss(x, y).backward()
+                task.loss(x, y).backward()  # type: ignore[no-untyped-call]
             torch.nn.utils.clip_grad_norm_(weights, training.max_gradient_norm)
             optimiser.step()

@@ -43,7 +43,7 @@ def measure(unit: UnitFolder, frame: Array, turns: int) -> dict[str, float]:
     whole = {task: in_onnxruntime(_whole(unit, task)) for task in model.tasks}
     floats = {task: in_onnxruntime(export_task(plain, task)) for task in model.tasks}
     with Predictor(unit.path, list(model.tasks), providers=[CPU]) as predictor:
-        ways = {
+        ways: dict[str, Callable[[], object]] = {
             "predictor": partial(predictor.predict, frame),
             "separate": separately(whole),
             "separate_float32": separately(floats),

@@ -71,7 +71,7 @@ class _Fleet:
                 self._set({"min_interval_s": self._pace_s}, {})
                 self._settled_at = car["round"] + 1 + SETTLING_ROUNDS
         elif not self.figures and before != self._served and car["round"] >= self._next_mark(rounds):
-            self._marks.append((car["round"], time.time(), self._card and written_mb(self._card)))
+            self._marks.append((car["round"], time.time(), written_mb(self._card) if self._card else None))
             if len(self._marks) == 2:
                 self.figures = self._figures()
         return bool(self.figures)

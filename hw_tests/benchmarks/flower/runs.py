@@ -124,7 +124,8 @@ class Flower:
 
 def measure(mode: str, env: Path, home: Path, samples: list[Batch]) -> Figures:
     port, cars = free_port(), len(samples)
-    rounds = [{} for _ in range(TRAINED_ROUNDS)] + QUICK_ROUNDS[mode] * [ONE_SAMPLE]
+    rounds: list[dict[str, int]] = [{} for _ in range(TRAINED_ROUNDS)]
+    rounds += QUICK_ROUNDS[mode] * [ONE_SAMPLE]
     with Flower(env, home, MODEL, [{TASK: batch} for batch in samples], rounds) as flower, Tap(port) as tap:
         address = f"127.0.0.1:{tap.address.port}"
         client = (_deployment if mode == "deployment" else _legacy)(flower, port, address, cars)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ def command(
         model, settings = unit.model(), load_settings(unit, ["trainer.gpu=false", *overrides]).trainer
         hands, turns = workload.hands(model, data), max(1, seconds // 5)
         fleets = {"drive": (model, hands), "vision": (vision.MODEL, signs)}
-        measures = {
+        measures: dict[str, Callable[[], object]] = {
             "frames": lambda: frames.measure(unit, hands[0]["road"].x[:1], turns),
             "latency": lambda: asyncio.run(trainer.latencies(unit, hands[0], settings, seconds, swaps)),
             "training": lambda: asyncio.run(trainer.speeds(unit, hands[0], settings, -(-turns // 2))),

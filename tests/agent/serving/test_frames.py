@@ -199,3 +199,9 @@ def test_bench_takes_a_pyramids_tasks_together(enrolled):
     )
     assert figures["tasks"] == ["wide", *TASKS]
     assert figures["with_training"]["frames"] > figures["with_training"]["failed"] == 0
+
+
+def test_doctor_asks_for_a_backbones_package_only_if_the_unit_trains_it(enrolled, tmp_path):
+    trained = blocks.fleet(tmp_path, frozen=False).add_car("car")
+    details = [learning.model_code(Examination(unit, None, None)).detail for unit in (enrolled, trained)]
+    assert [detail.partition("installed: ")[2] for detail in details] == ["torch", "tests, torch"]
