@@ -14,6 +14,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, cast
 
+import msgspec
 import numpy as np
 from numpy.lib import format as npy
 
@@ -154,6 +155,8 @@ def _batches(
     check(x.shape, spec)
     if takes_frames(spec) and math.prod(x.shape[1:]) > MAX_FRAME_VALUES:
         raise Unfit("its frames are too large, over 40 megapixels")
+    if y is None and has_places(spec):  # answers are in the frames' own pixels
+        spec = msgspec.structs.replace(spec, shape=x.shape[1:])
     arrays = [rows for rows in (x, y, groups) if rows]
     for rows in arrays:
         if rows.shape[0] != x.shape[0]:

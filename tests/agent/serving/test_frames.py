@@ -167,6 +167,9 @@ def test_predict_names_each_file_and_never_draws_over_another_picture(unit, tmp_
     assert [line["file"] for line in lines] == ["a.png", "a.ppm", "sub/a.png"]
     [boxes] = Predictor(unit.path, "things").predict([frame])
     np.testing.assert_allclose([each["box"] for each in lines[0]["boxes"]], boxes[:, :4], atol=0.06)
+    np.savez(tmp_path / "x.npz", x=frame[None])
+    of_array = json.loads(agent(unit, "predict", "things", tmp_path / "x.npz", "--json").stdout)
+    assert of_array["boxes"] == lines[0]["boxes"]
     assert [Image.open(path).size for path in out.rglob("*.png")] == 3 * [(400, 300)]
 
     for source, target in [(folder, folder / "sub"), (folder / "a.ppm", folder), (out / "a.png", out)]:
