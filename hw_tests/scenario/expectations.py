@@ -43,7 +43,8 @@ def check_keys(texts: Iterable[str], blank_summary: Mapping[str, Any]) -> None:
     for expectation in map(parse, texts):
         if expectation.key not in known:
             close = difflib.get_close_matches(expectation.key, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(known)}."
+            listed = dict.fromkeys(re.sub(r"\.cars\.\w+\.", ".cars.NAME.", key) for key in known)
+            hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(listed)}."
             raise UserError(f"expect: this run's summary has no figure {expectation.key}. {hint}")
 
 

@@ -1,4 +1,4 @@
-"""The same cars with the same data and steps, each learning by itself. It needs neither road nor links."""
+"""The same cars with the same data and steps, each learning by itself, or one with all the data."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -40,6 +40,7 @@ def test_the_built_in_scenarios_are_the_papers_and_the_products():
         "paper-20-100": (20, 100, "paper"),
         "paper-20-500": (20, 500, "paper"),
         "paper-50-100": (50, 100, "paper"),
+        "streets": (7, 300, "drive"),
         "convoy": (5, 300, "vision"),
         "city": (20, 300, "vision"),
     }
@@ -72,7 +73,7 @@ def test_lists_and_loosely_spelled_cars_can_be_typed():
         ("vehicles = 0", "vehicles = 0"),
         ("vehicles = 1000000", "vehicles = 1000000"),
         ("vehicles = 1", "epc.rounds.min_vehicles"),
-        ("method = 'fedsgd'", "not one of alone, ditto"),
+        ("method = 'fedsgd'", "not one of alone, central, ditto"),
         ("unit.v2v.rang_m = 3", "unknown key v2v.rang_m"),
         ("epc.rounds.deadline = 3", "Did you mean rounds.deadline_s?"),
         ("cars.car02.unit.uplink.enable = false", "cars.car02.unit: unknown key uplink.enable"),
