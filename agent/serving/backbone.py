@@ -41,8 +41,8 @@ class Backbone:
         return self._blank[shape]
 
     def maps(self, frames: Array) -> dict[str, Array]:
-        if frames.shape[3:] != (3,):
-            frames = frames.reshape(*frames.shape[:3], 1).repeat(3, 3)
+        if frames.ndim == 3:
+            frames = frames[..., None].repeat(3, 3)
         return dict(zip(self._outputs, self._session.run(self._outputs, {"x": frames}), strict=True))
 
 

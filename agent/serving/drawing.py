@@ -78,7 +78,7 @@ def draw_text(frame: Array, text: str) -> Image.Image:
 
 
 def _picture(frame: Array) -> Image.Image:
-    picture = Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame).convert("RGB")
+    picture = Image.fromarray(frame).convert("RGB")
     zoom = max(1, min(-(-_LEAST_WIDTH // picture.width), 4 * _LEAST_WIDTH // picture.height))
     return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
 

@@ -39,8 +39,7 @@ def checked_frames(x: Inputs, shape: tuple[int, ...]) -> list[Array]:
 def fitted_frames(frames: Sequence[Array], shape: tuple[int, ...]) -> Array:
     batch = np.empty((len(frames), *shape), np.uint8)
     for fitted, frame in zip(batch, frames, strict=True):
-        pixels = frame[..., 0] if shape[2:] == (1,) else frame
-        fitted[:] = resized_frame(pixels, *shape[:2]).reshape(shape)
+        fitted[:] = resized_frame(frame, *shape[:2])
     return batch
 
 

@@ -106,6 +106,13 @@ def test_a_swap_neither_loads_nor_runs_the_backbone(unit, passes):
         assert not passes and predictor.predict(frames(1))["side"].shape == (1, 1)
 
 
+def test_the_trainer_writes_a_lost_neck_anew(unit):
+    expected = Predictor(unit.path, "side").predict(frames(2))
+    (unit.models / "side.onnx").unlink()
+    assert not Worker(unit, TrainerSettings(gpu=False)).run(next_job(unit)).problem
+    assert np.array_equal(Predictor(unit.path, "side").predict(frames(2)), expected)
+
+
 @pytest.mark.parametrize(
     ("x", "cause"),
     [
