@@ -16,6 +16,8 @@ TRACK_EVERY_S = 0.9  # each fix of a 1 Hz receiver, whatever its jitter
 PARKED_EVERY_S = 30.0
 PARKED_WITHIN_M = 3.0
 CLOCK_SLACK_S = 1.0  # a fix reaches us up to this long after its time
+LINKS_EVERY_S = 30.0
+BURST_BYTES = {"cellular_up": 4000, "cellular_down": 4000, "v2v": 40_000}  # over half a minute's idle traffic
 CONTACT_ENDS_S = 10.0  # after this a neighbour has driven off, and what it sent was not lost on a link
 
 _since_boot_s = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
@@ -42,6 +44,8 @@ class UnitLog(EventLog):
         self._tracked_at_s = -math.inf
         self._latest_hello: dict[str, tuple[int, float]] = {}
         self._hellos: dict[str, list[int]] = {}
+        self._links_at_s = steady_s()
+        self._logged_bytes: dict[str, int] = {}
 
     def now_s(self) -> float:
         return self._epoch_s + self._steady_s()
@@ -79,9 +83,23 @@ class UnitLog(EventLog):
             heard_and_missed[1] += max(0, count - before - 1)
         self._latest_hello[sender] = count, now_s
 
+    def on_bytes(self, totals: dict[str, int]) -> None:
+        """A burst is logged at once, so that it stays in its round and a power cut does not hide it."""
+        if self._steady_s() - self._links_at_s >= LINKS_EVERY_S:
+            self.write_links(totals)
+        elif any(
+            size - self._logged_bytes.get(link, 0) >= BURST_BYTES[link] for link, size in totals.items()
+        ):
+            self._write_bytes(totals)
+
     def write_links(self, link_bytes: dict[str, int]) -> None:
-        self.write("bytes", **link_bytes)
+        self._links_at_s = self._steady_s()
+        self._write_bytes(link_bytes)
         if self._hellos:
             self.write("neighbours", hellos=self._hellos)
         self._latest_hello = {name: self._latest_hello[name] for name in self._hellos}
         self._hellos = {}
+
+    def _write_bytes(self, totals: dict[str, int]) -> None:
+        self._logged_bytes = totals
+        self.write("bytes", **totals)

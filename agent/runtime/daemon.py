@@ -28,7 +28,6 @@ from fleetlink.protocol.geo import Fix
 from fleetlink.transport import topics
 
 WATCH_EVERY_S = 1.0
-LOG_BYTES_EVERY_S = 30.0
 
 
 class Daemon(Driver[Vehicle]):
@@ -137,7 +136,6 @@ class Daemon(Driver[Vehicle]):
             self._supervisor.observe(fix, time.monotonic())
 
     async def _watch(self) -> None:
-        logged_at_s = time.monotonic()
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
             await self._supervisor.watch(self.core.model, time.monotonic())
@@ -154,9 +152,7 @@ class Daemon(Driver[Vehicle]):
             if (faults := conditions.holds + conditions.faults) != self._faults:
                 self._faults = faults
                 self.log.write("waiting_for", reasons=faults)
-            if time.monotonic() - logged_at_s >= LOG_BYTES_EVERY_S:
-                logged_at_s = time.monotonic()
-                self._unit_log.write_links(conditions.link_bytes)
+            self._unit_log.on_bytes(conditions.link_bytes)
 
     def _conditions(self) -> Conditions:
         spent = (self.mqtt.waiting_for,) if self.mqtt and self.mqtt.budget.spent else ()

@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from epc_server.admin.models import build_model, export_encoder
 from epc_server.core.commands import RESTART
 from epc_server.folder.fleet import Fleet
-from epc_server.folder.history import kept_version
+from epc_server.folder.history import fleet_replica
 from epc_server.folder.orders import PAUSED, TRIAL, RestartOrder, TrialOrder
 from epc_server.folder.status import fleet_status
 from epc_server.report.trial import report_trial
@@ -20,7 +21,7 @@ from fleetlink.config.fleet import FleetSettings
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
-from fleetlink.io.files import write_atomically
+from fleetlink.io.files import is_in_use, write_atomically
 from fleetlink.io.frozen import read_frozen
 from fleetlink.protocol.replica import Replica
 from fleetlink.weights.layout import Layout, Parts, pack_parts
@@ -31,14 +32,34 @@ def start_trial(fleet: Fleet, seed: int | None, overrides: Sequence[str]) -> tup
     """Returns the old trial's archive, and the new one's number and seed."""
     build_settings(FleetSettings, {"--set": parse_overrides(overrides)})  # a trial cannot move the broker
     fleet.settings(overrides)
-    with fleet.store() as store, store.snapshot():
-        replica, _, _ = kept_version(store, None)
+    replica = _newest(fleet)
     seed = replica.policy.model.seed + 1 if seed is None else seed
     encoder = _first_encoder(replace(fleet.model(), seed=seed), replica.layout, fleet.models)
-    archive = _archive(fleet, replica)
+    with _held_still(fleet):
+        archive = _archive(fleet, _newest(fleet))
     restart = RestartOrder(pack_parts(encoder), step=0, new_trial=True)
     give_order(fleet, {TRIAL: pack(TrialOrder(seed, tuple(overrides))), RESTART: pack(restart), PAUSED: None})
     return archive, replica.version.trial + 1, seed
+
+
+def _newest(fleet: Fleet) -> Replica:
+    with fleet.store() as store, store.snapshot():
+        return fleet_replica(store)
+
+
+@contextmanager
+def _held_still(fleet: Fleet) -> Iterator[None]:
+    """No round may close after the archive was made. If archiving fails, learning goes on."""
+    if not (is_in_use(fleet.path) and _newest(fleet).is_learning):
+        yield
+        return
+    try:
+        give_order(fleet, {PAUSED: b""}, lambda: not _newest(fleet).is_learning)
+        yield
+    except BaseException:
+        with fleet.store() as store:
+            store.change({PAUSED: None})
+        raise
 
 
 def _first_encoder(model: ModelSpec, layout: Layout, models_dir: Path) -> Parts:

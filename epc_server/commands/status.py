@@ -20,14 +20,23 @@ def command(fleet: Fleet, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(status))
         return
-    for line in (*_fleet_lines(status, list(fleet.model().tasks)), "", *_car_lines(status["vehicles"])):
+    for line in (*_fleet_lines(status), "", *_car_lines(status["vehicles"])):
         # The reasons are a car's own words, and must not steer the terminal.
         click.echo("".join(filter(str.isprintable, line)).rstrip())
 
 
-def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
+def _fleet_lines(status: dict[str, Any]) -> Iterator[str]:
+    from epc_server.report.wording import duration
+
     yield f"round {status['round']}, encoder {status['encoder_sha256'][:12]}, model {status['model']}"
-    for task in tasks:
+    age_s = status["last_round_s_ago"]
+    age = "" if age_s is None else f" (the last round closed {duration(age_s)} ago)"
+    yield f"{status['state']}{age}" + (f": {status['cause']}" if status["cause"] else "")
+    if status["settings_refused"]:
+        yield f"the EPC keeps its earlier settings, because it refused an edit: {status['settings_refused']}"
+    if status["converged_round"] is not None:
+        yield f"converged in round {status['converged_round']}"
+    for task in status["tasks"]:
         words = []
         if score := status["scores"].get(task):
             cars = f"{score['cars']} car{'s' * (score['cars'] > 1)}"
@@ -35,7 +44,7 @@ def _fleet_lines(status: dict[str, Any], tasks: list[str]) -> Iterator[str]:
         if task in status["vouched"]:
             vouched = status["vouched"][task]
             words.append(f"the fleet vouches for {'no round yet' if vouched is None else f'round {vouched}'}")
-        yield f"{task}: {'; '.join(words) or 'no car can judge it'}"
+        yield f"{task}: {'; '.join(words) or 'no car has scored it'}"
     for whom, round in status["released"].items():
         yield f"released to {whom}: {'auto' if round is None else f'round {round}'}"
     for reason in status["waiting_for"]:
@@ -51,6 +60,7 @@ def _car_lines(cars: dict[str, Any]) -> Iterator[str]:
         role, round = ("-", "-") if never else (car["role"], car["round"])
         counted = f"{car['updates_counted']}/{car['updates_trained']}"
         notes = [*car["problems"], *(f"waiting for {reason}" for reason in car["waiting_for"])]
+        notes += [car["missing"]] if car["missing"] and car["missing"] not in notes else []
         yield f"{name:<{width}}  {role:<4}  {round:>5}  {counted:>7}  {heard:<10}  {'; '.join(notes)}"
         for task, served in car["served"].items():
             yield f"{'':<{width}}  serves {task} {served_text(served)}"

@@ -30,6 +30,8 @@ class Restart:
     new_trial: bool = False
     learnt: tuple[str, ...] | None = None
     """As in the version that a rollback returns to."""
+    policy: Policy | None = None
+    """It comes with the restart, so that the old encoder learns no round under it."""
 
 
 Command = Enrol | SetPolicy | Restart

@@ -11,6 +11,7 @@ from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
 from epc_server.core.history import HISTORY_BYTES
 from epc_server.core.intake import BadReceipt, Terms, check_contribution
 from epc_server.core.issuer import Issuer
+from epc_server.core.progress import Progress
 from epc_server.core.replies import Replies
 from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM, Roster
 from epc_server.core.rounds import Round, quorum
@@ -32,7 +33,7 @@ from fleetlink.protocol.turns import is_invited, next_turn
 from fleetlink.security.identity import Keys, Signed
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
-from fleetlink.wire import OtherFormat, Stored, pack, unpack_one_of
+from fleetlink.wire import OtherFormat, Stored, unpack_one_of
 
 TICK_S = 1.0
 CATCH_UP_GAP_S = 0.9  # between one car's catch-ups; it reports at most once a second
@@ -63,7 +64,7 @@ class Epc:
         largest = self.replica.max_parcel_bytes
         self._inbox = Inbox(MQTT_CHUNK_BYTES, largest, PARCELS_AT_ONCE * largest)
         self._online = False
-        self._waiting_for: list[str] | None = None
+        self._progress = Progress(self.replica, out)
         self._needed = 1
         self._now_s = -math.inf
         self._tick_at_s = self.wake_at_s = -math.inf
@@ -118,11 +119,19 @@ class Epc:
                 if not self.round.senders or self.round.vehicles & set(event.policy.revoked):
                     self._abandon_round(self.round.opened_at_s)
             case Restart():
-                self._out.store(RESTART, None)
-                self.assessment.plateau.withdraw()
-                self._sign_policy()
-                self._issuer.restart(event)
-                self._abandon_round(now_s)
+                self._restart(event, now_s)
+
+    def _restart(self, order: Restart, now_s: float) -> None:
+        self._out.store(RESTART, None)
+        self._wanted = order.policy or self._wanted
+        self.assessment.plateau.withdraw()
+        self._sign_policy()
+        self._forget_unshared_positions()
+        self._issuer.restart(order)
+        self.roster.on_restart(self.replica.version.number if order.new_trial else None)
+        self._progress.on_restart(order.new_trial, now_s)
+        self._abandon_round(now_s)
+        self._tick_at_s = now_s  # so that status never mixes the time before and after
 
     def _forget_unshared_positions(self) -> None:
         if not self.replica.policy.settings.share_positions:
@@ -218,9 +227,7 @@ class Epc:
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
         self.assessment.save_scores()
-        if (waiting_for := self._waits_for()) != self._waiting_for:
-            self._waiting_for = waiting_for
-            self._out.store("waiting_for", pack(waiting_for))
+        self._progress.note(self.round, self._needed, len(learning), self._online, now_s)
 
     def _reissue_if_stuck(self, learning: Set[str], now_s: float) -> None:
         """Each car trains a version once, and only in its turn. Then only a new number helps."""
@@ -245,13 +252,6 @@ class Epc:
         turn = next_turn(self.replica.version.turn, learning, policy.settings.rounds.max_vehicles)
         return replace(self.assessment.written_into(version), turn=turn)
 
-    def _waits_for(self) -> list[str]:
-        if not self._online:
-            return ["a connection to the broker"]
-        if not self.replica.is_learning:
-            return ["the operator: learning is paused or finished"]
-        return [self.round.waiting_for(self._needed, self.replica.policy.settings.rounds)]
-
     def _close_round(self, now_s: float) -> None:
         closed, self.round = self.round, self._new_round(now_s)
         before = self.replica.version.number
@@ -261,6 +261,7 @@ class Epc:
         except Refused as refusal:
             self._issuer.go_on_above(before, "the round failed")
             self._out.log("round_failed", reason=str(refusal))
+            self._progress.on_failure(str(refusal))
             return
         version = self.replica.version
         self.roster.count(closed, version.number, self.replica.policy.settings.rounds.max_age)
@@ -274,6 +275,7 @@ class Epc:
             quorum=self._needed,
             seconds=round(now_s - closed.opened_at_s, 2),
         )
+        self._progress.on_round(now_s - closed.opened_at_s, now_s)
         self.assessment.on_round(before)
         self._replies.on_counted(closed.senders)
         self._sign_policy()

@@ -10,6 +10,7 @@ import msgspec
 
 from epc_server.core.intake import Checked, second_update
 from epc_server.core.rounds import Round
+from epc_server.core.tally import Tallies
 from fleetlink.config.privacy import Spent
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
@@ -31,6 +32,7 @@ class Account(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the EPC stores about a car's updates."""
 
     updates_counted: int = 0
+    """In this trial."""
     counted: tuple[int, ...] = ()
     """The bases of its latest counted updates."""
     delivered: dict[bytes, int] = {}
@@ -81,6 +83,7 @@ class Roster:
         self._accounts = {intern(name): account for name, account in stored_under(stored, "account/")}
         self.present: dict[str, Presence] = {}
         self._unsaved: dict[str, bytes] = {}
+        self._tallies = Tallies(stored, out)
 
     @property
     def enrolled(self) -> KeysView[str]:
@@ -126,6 +129,7 @@ class Roster:
             seen.spent_since_s = min(seen.spent_since_s, now_s)
         seen.heard_at_s, seen.learning, seen.round = now_s, report.learning, report.round
         seen.boot, seen.session, seen.count = report.boot, report.session, report.count
+        self._tallies.on_report(report)
         self._unsaved[report.vehicle] = pack(
             msgspec.structs.replace(
                 report,
@@ -190,6 +194,14 @@ class Roster:
             recent = {other: at for other, at in delivered.items() if number - at <= max_age}
             self.amend(sender, delivered=recent | {key: number}, refusal="")
 
+    def on_restart(self, new_trial_at: int | None) -> None:
+        """A refusal was of work that has now ended. A new trial also counts from nothing."""
+        counts = {} if new_trial_at is None else {"updates_counted": 0, "last_counted_round": None}
+        for name in list(self._accounts):
+            self.amend(name, refusal="", **counts)
+        if new_trial_at is not None:
+            self._tallies.begin_trial(self.enrolled, new_trial_at)
+
     def learning(self, revoked: tuple[str, ...], now_s: float) -> dict[str, Presence]:
         return {
             name: seen
@@ -209,3 +221,4 @@ class Roster:
         for name, report in self._unsaved.items():
             self._out.store(f"report/{name}", report)
         self._unsaved.clear()
+        self._tallies.save()

@@ -1,19 +1,23 @@
 """The trial's rounds so far. They are read from the EPC's log, so a restart loses none."""
 
+import math
 import os
 import re
 from collections import deque
 from pathlib import Path
 from typing import Any
 
+from epc_server.core.roster import LATELY_S
+from epc_server.core.tally import bytes_since
 from epc_server.report.charts import thinned
 from epc_server.report.events import Entry, parse_events
+from epc_server.report.links import RoundBytes
 from epc_server.report.scores import Reported
 from fleetlink.io.event_log import log_files
 
 MAX_ROUNDS = 20_000  # three days at the default pace
 RECENT_ROUNDS = 20
-_WANTED = re.compile(rb'"event": ?"(round|attendance|run|scores|reissued)"')
+_WANTED = re.compile(rb'"event": ?"(round|attendance|run|scores|heard|reissued)"')
 _ENVELOPE_BYTES = 80
 
 
@@ -22,6 +26,9 @@ class RecentRounds:
         self.rounds: deque[Entry] = deque(maxlen=MAX_ROUNDS)
         self.attendance: deque[Entry] = deque(maxlen=RECENT_ROUNDS)
         self._scores = Reported()
+        self._bytes = RoundBytes()
+        self._readings: dict[str, tuple[int, dict[str, int]]] = {}
+        """By car, its boot and its totals."""
         self._folder = folder
         self._trial: int | None = None
         self._read_to: dict[bytes, int] = {}
@@ -56,22 +63,45 @@ class RecentRounds:
             curves[task] = (
                 [each for each in points if each["round"] < last["round"]] + [last] if last else points
             )
-        return {"rounds": thinned(list(self.rounds)), "attendance": list(self.attendance), "curves": curves}
+        return {"rounds": self._rounds_with_bytes(), "attendance": list(self.attendance), "curves": curves}
+
+    def _rounds_with_bytes(self) -> list[Entry]:
+        """A round's bytes are known once every car that is in touch has reported after it."""
+        times_s = self._bytes.read_at_s.values()
+        lately_s = max(times_s, default=0) - LATELY_S
+        known_s = min((t for t in times_s if t > lately_s), default=-math.inf)
+        sent = self._bytes.rounded()
+        return [
+            each | {"bytes": {link: sizes[index] for link, sizes in sent.items() if each["t"] <= known_s}}
+            for index, each in thinned(list(enumerate(self.rounds, start=-len(self.rounds) - 1)))
+        ]
 
     def _take(self, line: bytes) -> None:
         for entry in parse_events([line]):
-            if entry["event"] == "run" and entry["trial"] != self._trial:
-                self._trial = entry["trial"]
-                self.rounds.clear()
-                self.attendance.clear()
-                self._scores = Reported()
-            elif entry["event"] == "scores":
-                self._scores.on_scores(entry)
-            elif entry["event"] == "reissued":
-                self._scores.on_reissued(entry)
-            elif entry["event"] == "attendance":
-                self.attendance.append(entry)
-            elif entry["event"] == "round":
-                taken = self.attendance and self.attendance[-1]["round"] == entry["round"]
-                kept = {key: entry[key] for key in ("t", "round", "vehicles", "senders", "quorum", "seconds")}
-                self.rounds.append(kept | {"bytes": self.attendance[-1]["bytes"] if taken else {}})
+            match entry["event"]:
+                case "run" if entry["trial"] != self._trial:
+                    self._trial, self._scores, self._bytes = entry["trial"], Reported(), RoundBytes()
+                    self._bytes.begin(entry["t"])
+                    self.rounds.clear()
+                    self.attendance.clear()
+                case "scores":
+                    self._scores.on_scores(entry)
+                case "reissued":
+                    self._scores.on_reissued(entry)
+                case "attendance":
+                    self.attendance.append(entry)
+                case "heard":
+                    self._on_heard(entry)
+                case "round":
+                    self._bytes.close(entry["t"])
+                    kept = "t", "round", "vehicles", "senders", "quorum", "seconds"
+                    self.rounds.append({key: entry[key] for key in kept})
+
+    def _on_heard(self, entry: Entry) -> None:
+        name = entry["vehicle"]
+        boot, before = self._readings.get(name, (None, {}))
+        if boot != entry["boot"]:
+            self._bytes.read_at_s[name] = entry["t"]
+        self._readings[name] = entry["boot"], entry["bytes"] or before
+        if entry["bytes"]:
+            self._bytes.add(name, entry["t"], bytes_since(before, entry["bytes"]))

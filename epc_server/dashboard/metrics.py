@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from epc_server.folder.state import STATES
 from fleetlink.protocol.messages import LINKS
 from fleetlink.protocol.serving import figure_key
 
@@ -48,12 +49,16 @@ class _Fleet(Collector):
             ("round", "The newest version.", state["round"]),
             ("trial", "The trial that is running.", state["trial"]),
             ("paused", "1 while learning is paused or finished.", state["paused"]),
+            ("settings_refused", "1 while the EPC refuses its files.", bool(state["settings_refused"])),
             ("vehicles_enrolled", "Cars that are not revoked.", sum(not c["revoked"] for c in cars.values())),
             ("last_round_timestamp_seconds", "When the last round closed.", last.get("t")),
             ("last_round_duration_seconds", "How long it was open.", last.get("seconds")),
             ("last_round_vehicles", "Cars counted in it.", last.get("vehicles")),
         ):
             yield _family(name, help, "", [(value,)])
+        yield _family(
+            "state", "1 for the fleet's state.", "state", ((s, s == state["state"]) for s in STATES)
+        )
         roles = [car["role"] for car in cars.values() if car["present"]]
         yield _family("vehicles_present", "Cars heard lately.", "role", ((r, roles.count(r)) for r in ROLES))
         yield _family("accuracy_ratio", "The mean that cars report.", "task", state["accuracy"].items())
@@ -65,12 +70,12 @@ class _Fleet(Collector):
         for name, help, key in (
             ("vehicle_round", "The version that a car holds.", "round"),
             ("vehicle_silence_seconds", "Time since a car's last report.", "heard_s_ago"),
-            ("vehicle_updates_trained_total", "Updates that a car has made.", "updates_trained"),
+            ("vehicle_updates_trained_total", "Updates made in this trial.", "updates_trained"),
             ("vehicle_updates_counted_total", "Those that went into a version.", "updates_counted"),
         ):
             yield _family(name, help, "vehicle", ((vehicle, car[key]) for vehicle, car in cars.items()))
         sent = ((name, link, car["bytes"].get(link)) for name, car in cars.items() for link in LINKS)
-        yield _family("vehicle_link_bytes_total", "Since the car's agent started.", "vehicle link", sent)
+        yield _family("vehicle_link_bytes_total", "In this trial.", "vehicle link", sent)
         scores = (
             (name, task, car["scores"].get(task, {}).get("accuracy"))
             for name, car in cars.items()

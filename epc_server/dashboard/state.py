@@ -8,9 +8,23 @@ from typing import Any
 from epc_server.dashboard.history import RecentRounds
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.status import fleet_status
+from epc_server.report.wording import number, size
+from fleetlink.protocol.messages import LINKS
 
 FRESH_S = 0.5
 CPU_SHARE = 0.1  # of the process, however many people watch a large fleet
+
+
+def _totals(status: dict[str, Any]) -> dict[str, str]:
+    """In the report's words."""
+    cars = status["vehicles"].values()
+    sent = {link: sum(car["bytes"].get(link, 0) for car in cars) for link in LINKS}
+    return {
+        "counted": number(sum(car["updates_counted"] for car in cars)),
+        "trained": number(sum(car["updates_trained"] for car in cars)),
+        "cellular": size(sent["cellular_up"] + sent["cellular_down"]),
+        "v2v": size(sent["v2v"]),
+    }
 
 
 class LiveState:
@@ -31,8 +45,7 @@ class LiveState:
             if time.monotonic() >= self._stale_at_s:
                 self._history.catch_up()
                 began_s = time.thread_time()
-                about = {"name": self._fleet.path.name, "tasks": list(self._fleet.model().tasks)}
-                status = about | fleet_status(self._fleet)
-                self._state = status | self._history.for_page(status)
+                status = {"name": self._fleet.path.name} | fleet_status(self._fleet)
+                self._state = status | self._history.for_page(status) | {"totals": _totals(status)}
                 self._stale_at_s = time.monotonic() + max(FRESH_S, (time.thread_time() - began_s) / CPU_SHARE)
             return self._state

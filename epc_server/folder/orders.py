@@ -19,6 +19,8 @@ PAUSED = "operator/paused"
 RELEASED = "operator/released/"
 REVOKED = "operator/revoked/"
 TRIAL = "operator/trial"
+SETTINGS_REFUSED = "settings_refused"
+"""Why the running EPC does not follow the fleet's files as they are now."""
 
 
 class RestartOrder(Message, frozen=True):
@@ -67,8 +69,8 @@ class Orders:
     def look_again(self) -> None:
         self._seen = None
 
-    def poll(self, complain: Callable[[str], None]) -> Iterator[Command]:
-        """When a file has gone wrong, its last good content stays in force."""
+    def poll(self, complain: Callable[[str | None], None]) -> Iterator[Command]:
+        """When a file has gone wrong, its last good content stays in force. None ends a complaint."""
         files = (self._fleet.settings_file, self._fleet.model_file)
         state = (
             self._store.outside_changes(),
@@ -84,10 +86,15 @@ class Orders:
             self._read_files()
         except (UserError, OSError) as error:
             complain(str(error))
-        yield SetPolicy(self.policy())
+        else:
+            complain(None)
         if RESTART in self._store:
             order = unpack(self._store[RESTART], RestartOrder)
-            yield Restart(unpack_parts(order.encoder), order.step, order.new_trial, order.learnt)
+            yield Restart(
+                unpack_parts(order.encoder), order.step, order.new_trial, order.learnt, self.policy()
+            )
+        else:
+            yield SetPolicy(self.policy())
 
     def _read_files(self) -> None:
         model = self._fleet.model()

@@ -9,6 +9,8 @@ import msgspec
 from fleetlink.security.identity import EPC
 
 Entry = dict[str, Any]
+LINEAGE_BEGINS = ("rollback", "new trial", "restored from a backup", "the round failed")
+"""The reasons of the `reissued` events after which no earlier update or score counts."""
 
 
 def is_car(node: str) -> bool:

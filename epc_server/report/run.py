@@ -12,7 +12,7 @@ from epc_server.report.events import Entry, is_car
 from epc_server.report.links import Links
 from epc_server.report.scores import Scores
 from epc_server.report.updates import Updates
-from epc_server.report.wording import setting
+from epc_server.report.wording import duration, setting
 from fleetlink.protocol.served_status import DOUBTS
 
 _ENVELOPE = ("t", "node", "event")
@@ -43,6 +43,24 @@ class Run:
         self.served: dict[str, dict[str, int | None]] = {}
         """By car and task, the round that it served last."""
         self.unreadable_lines = 0
+        self.expectations: list[dict[str, Any]] = []
+        """A scenario's, with `expect`, `value` and `met`. The bench judges them by these very figures."""
+        self._problem = ""
+        self._stalled = False
+
+    @property
+    def failures(self) -> list[str]:
+        """Why the figures are not those of a run that went well."""
+        missed = sum(not each["met"] for each in self.expectations)
+        quiet = duration(self.end_s - (self.rounds[-1]["t"] if self.rounds else self.start_s))
+        stalled = self._stalled and not self._problem
+        failures = {
+            f"The run failed: {self._problem}.": self._problem,
+            f"The fleet was stalled when the log ends: no round had closed for {quiet}.": stalled,
+            "No round closed.": self.clusters.cars and not self.rounds,
+            f"The run missed {missed} of its {len(self.expectations)} expectations.": missed,
+        }
+        return [failure for failure, holds in failures.items() if holds]
 
     @property
     def served_tasks(self) -> list[str]:
@@ -54,6 +72,9 @@ class Run:
             "scores": {task: each.described() for task, each in self.scores.latest.items()},
             "converged_round": self.scores.converged_round,
             "bytes": self.links.figures(),
+            "bytes_after_last_round": {
+                link: each[-1] for link, each in self.links.by_round.rounded().items()
+            },
             "updates": self.updates.figures(),
             "clusters": self.clusters.figures(),
         }
@@ -80,6 +101,7 @@ class Run:
 
     def on_round(self, entry: Entry) -> None:
         self.newest = max(self.newest, entry["round"])
+        self._stalled = False
         self.rounds.append({key: entry[key] for key in ROUND_FIELDS})
 
     def on_attendance(self, entry: Entry) -> None:
@@ -94,6 +116,17 @@ class Run:
 
     def on_convergence_withdrawn(self, entry: Entry) -> None:
         self._happened(entry, "the reported scores no longer count as converged")
+
+    def on_stalled(self, entry: Entry) -> None:
+        self._stalled = True
+        self._happened(entry, "the fleet stalled: a round is overdue")
+
+    def on_stall_ended(self, entry: Entry) -> None:
+        self._stalled = False
+        self._happened(entry, "the stall ended")
+
+    def on_ended(self, entry: Entry) -> None:
+        self._problem = entry.get("problem") or ""
 
     def on_served(self, entry: Entry) -> None:
         name = entry["vehicle"]
@@ -157,7 +190,7 @@ def analyse(entries: Iterable[Entry]) -> Run:
                 take(entry)
         except (KeyError, TypeError, ValueError, AttributeError, msgspec.ValidationError):
             run.unreadable_lines += 1  # whole as JSON, but not what its event should hold
-    run.updates.finish(run.newest)
+    run.updates.finish(run.newest, run.end_s)
     run.clusters.finish(run.end_s)
     run.scores.finish()
     nodes.update(*(series.cars for series in run.scores.series), (vehicle for vehicle, _ in run.updates.all))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from epc_server.core.scores import Point, ScoreBook
-from epc_server.report.events import Entry
+from epc_server.report.events import LINEAGE_BEGINS, Entry
 from fleetlink.protocol.convergence import converged_round
 from fleetlink.protocol.served_status import value_text
 from fleetlink.protocol.serving import Score, figure_key
@@ -30,7 +30,6 @@ _BUILT_IN = {
     "error": ("error", False),
 }
 """By its key in JSON, a metric's name and whether it is a share, of which higher is better."""
-_LINEAGE_BEGINS = ("rollback", "new trial", "restored from a backup", "the round failed")
 
 
 @dataclass
@@ -101,7 +100,7 @@ class Reported:
                 self.book.add(task, number, score)
 
     def on_reissued(self, entry: Entry) -> None:
-        if entry["reason"] in _LINEAGE_BEGINS:
+        if entry["reason"] in LINEAGE_BEGINS:
             self.lineage = entry["round"]
 
 

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from epc_server.report.run import ROUND_FIELDS, Run
 from epc_server.report.scores import Series
 from epc_server.report.updates import Update
@@ -17,9 +15,11 @@ Row = dict[str, Any]
 
 
 def round_rows(run: Run) -> list[Row]:
-    """Bytes are those since the round before. Lost updates are those trained for this round."""
-    totals = run.links.until([each["t"] for each in run.rounds])
-    sent = {link: np.diff(np.rint(total), prepend=0) for link, total in totals.items()}
+    """Lost updates are those trained for this round.
+
+    Bytes are those since the round before. The last row also has what came after it, so that they add up.
+    """
+    sent = {link: [*sizes[:-2], sum(sizes[-2:])] for link, sizes in run.links.by_round.rounded().items()}
     updates = run.updates.all.values()
     counted = Counter(update.counted_in for update in updates)
     late = Counter(update.counted_in for update in updates if update.counted_in != update.base + 1)
@@ -29,7 +29,7 @@ def round_rows(run: Run) -> list[Row]:
         {"round": (number := each["round"]), "time_s": each["t"] - run.start_s}
         | {key: each[key] for key in ROUND_FIELDS if key not in ("t", "sha256")}
         | {"updates_counted": counted[number], "updates_late": late[number], "updates_lost": lost[number]}
-        | {f"{link}_bytes": int(sizes[index]) for link, sizes in sent.items()}
+        | {f"{link}_bytes": sizes[index] for link, sizes in sent.items()}
         | _scores_of(number, all_series)
         | {"encoder_sha256": each["sha256"]}
         for index, each in enumerate(run.rounds)
@@ -52,6 +52,7 @@ def car_rows(run: Run) -> list[Row]:
 
 def _car_row(run: Run, name: str, updates: list[Update]) -> Row:
     roles, fates = run.clusters.cars[name], Counter(update.fate for update in updates)
+    unknown = run.updates.unknown[name]
     return (
         {
             "vehicle": name,
@@ -59,10 +60,11 @@ def _car_row(run: Run, name: str, updates: list[Update]) -> Row:
             "head_s": roles.seconds["CH"],
             "member_s": roles.seconds["CM"],
             "role_changes": roles.changes,
-            "updates_trained": len(updates),
+            "updates_trained": len(updates) + unknown,
             "updates_counted": fates["counted"],
             "updates_lost": fates["lost"],
             "updates_under_way": fates["under way"],
+            "updates_unknown": unknown,
             "median_training_s": _median(update.training_s for update in updates),
             "median_delivery_s": _median(update.delivery_s for update in updates),
         }

@@ -86,7 +86,9 @@ def _erase_from_status(path: Path, name: str) -> bool:
         cars = {car: eraser.record(record) for car, record in status["vehicles"].items() if car != name}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged. Restore or delete it, and run this command again.") from None
-    if cars == status["vehicles"]:
+    if name in status["vehicles"] and "cause" in status:  # it may name the car, and quote it
+        status["cause"] = ""
+    elif cars == status["vehicles"]:
         return False
     write_atomically(path, json.dumps(status | {"vehicles": cars}, indent=2).encode())
     return True

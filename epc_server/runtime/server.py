@@ -14,7 +14,7 @@ from epc_server.dashboard.serving import serve_dashboard
 from epc_server.dashboard.state import LiveState
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.forgotten import FORGOTTEN, Eraser, forgotten
-from epc_server.folder.orders import Orders
+from epc_server.folder.orders import SETTINGS_REFUSED, Orders
 from epc_server.runtime.attendance import Attendance
 from epc_server.runtime.erasure import Erased, LogLines, erase_records
 from fleetlink.config.address import BrokerAddress
@@ -102,12 +102,13 @@ class Server(Driver[Epc]):
                 self.log.write("dashboard", **running.enter_context(dashboard))
             self.mqtt = MqttLink(address, EPC, tls, self.tell)
             await self.run(self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core))
+            self._recorder.look(self.core)
             self.log.write("stopped")
 
     async def follow_orders(self) -> None:
         if self.storage_problem is not None:
             return
-        for command in self._orders.poll(lambda reason: self.log.write("settings_refused", reason=reason)):
+        for command in self._orders.poll(self._note_refusal):
             if not self.tell(command):
                 self._orders.look_again()
         if self.storage_problem is None and (changes := self.store.outside_changes()) != self._changes_seen:
@@ -116,6 +117,14 @@ class Server(Driver[Epc]):
             for name in names:
                 if not self.store[FORGOTTEN + name]:
                     await self._forget(name)
+
+    def _note_refusal(self, reason: str | None) -> None:
+        kept = None if reason is None else reason.encode(errors="replace")
+        if kept != self.store.get(SETTINGS_REFUSED):
+            if reason is not None:
+                self.log.write("settings_refused", reason=reason)
+            with suppress(sqlite3.OperationalError):  # status then names the disk
+                self.store.change({SETTINGS_REFUSED: kept})
 
     async def _forget(self, name: str) -> None:
         """The order is answered last, so after a power cut it is carried out again."""

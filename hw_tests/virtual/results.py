@@ -71,7 +71,7 @@ def write_results(
     summary = _ending(plan, ended | {"wall_s": round(wall_s, 2)}) | run.figures() | (more or {})
     for task, scores in tasks.items():
         summary["tasks"][task] = summary["tasks"].get(task, {}) | scores
-    summary["expectations"] = expectations.judge(plan.scenario.expect, summary)
+    summary["expectations"] = run.expectations = expectations.judge(plan.scenario.expect, summary)
     write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
     write_report(run, folder)
     return summary

@@ -74,7 +74,7 @@ class RecordedRoad(Road):
                     self._move(name)
                 self.run(1)
                 if "epc" in self.cores:
-                    self._epc_recorder.look(self["epc"], self.now_s)
+                    self._epc_recorder.look(self["epc"])
         with self.fleet.store() as store:
             store.change(self.stored["epc"])
 

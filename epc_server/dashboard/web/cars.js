@@ -40,6 +40,7 @@ function notesOn(car, attendance) {
   const waiting = car.present ? car.waiting_for.map((reason) => `waiting for ${reason}`) : [];
   return [
     ...car.problems.map((text) => ({ text, look: "bad" })),
+    ...(car.missing && !waiting.includes(car.missing) ? [{ text: `missing from the open round: ${car.missing}`, look: "bad" }] : []),
     ...servingNotes(car),
     ...(missed ? [{ text: `missed round ${missed.round}: ${why}`, look: missed === attendance.at(-1) ? "bad" : "soft" }] : []),
     ...waiting.filter((text) => text !== why).map((text) => ({ text, look: "" })),
@@ -65,7 +66,7 @@ function carRow(car, tasks, attendance) {
 function drawCars(state, cars) {
   const attendance = attendanceOf(state), sought = byId("search").value.trim().toLowerCase();
   const found = cars.map((car) => ({ ...car, notes: notesOn(car, attendance) }))
-    .filter((car) => !byId("only-missed").checked || attendance.at(-1)?.why.has(car.name))
+    .filter((car) => !byId("only-missed").checked || car.missing || attendance.at(-1)?.why.has(car.name))
     .filter((car) => [car.name, car.head, ...car.notes.map(({ text }) => text)].join("\n").toLowerCase().includes(sought));
   const title = (text, look = "") => el("th", { class: look }, text);
   byId("cars").replaceChildren(

@@ -6,28 +6,31 @@ const TRAIL_POINTS = 30;
 const TASK_COLOURS = ["blue", "orange", "green", "violet", "red"];
 
 const map = mapWithButtons(), trails = new Map();
-let state = null, origin = null;
+let state = null, origin = null, answeredAt = 0, silence = null;
 
 const carsOf = () => Object.entries(state.vehicles).map(([name, car]) => ({ ...car, name }))
   .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 
+// It goes on growing while the EPC does not answer.
+function age() {
+  return state?.last_round_s_ago == null ? "" : `${as.duration(state.last_round_s_ago + (Date.now() - answeredAt) / 1000)} ago`;
+}
+
 function drawTiles(cars, present) {
   const tile = (name, value, detail) =>
     el("div", { class: "tile" }, el("span", { class: "soft" }, name), el("b", {}, value), el("span", { class: "soft" }, detail));
-  const sum = (value) => cars.reduce((total, car) => total + (value(car) ?? 0), 0);
   const last = state.rounds.at(-1), heads = present.filter((car) => car.role === "CH").length;
   const taskTile = (task) => {
     const score = state.scores[task];
-    if (!score) return tile(task, UNKNOWN, "no car has reported");
+    if (!score) return tile(task, UNKNOWN, "no car has scored it");
     return tile(task, score.text, score.basis);
   };
   byId("tiles").replaceChildren(
-    tile("Round", `${state.round}`, last ? `${last.vehicles} counted, in ${as.duration(last.seconds)}` : "none closed yet"),
-    tile("Cars heard", `${present.length} of ${sum((car) => !car.revoked)}`, `${heads} ${heads === 1 ? "cluster" : "clusters"}`),
+    tile("Round", `${state.round}`, last ? `${as.count(last.vehicles, "car")} in ${as.duration(last.seconds)}${age() ? `, ${age()}` : ""}` : "none closed yet"),
+    tile("Cars heard", `${present.length} of ${cars.filter((car) => !car.revoked).length}`, `${heads} ${heads === 1 ? "cluster" : "clusters"}`),
     ...state.tasks.map(taskTile),
-    tile("Updates counted", `${sum((car) => car.updates_counted)}`, `of ${sum((car) => car.updates_trained)} trained`),
-    tile("Cellular", as.size(sum((car) => car.bytes.cellular_up) + sum((car) => car.bytes.cellular_down)),
-      `and ${as.size(sum((car) => car.bytes.v2v))} on V2V`));
+    tile("Updates counted", state.totals.counted, `of ${state.totals.trained} trained`),
+    tile("Cellular", state.totals.cellular, `and ${state.totals.v2v} on V2V`));
 }
 
 function inMetres({ lat, lon }) {
@@ -76,7 +79,7 @@ function drawCharts() {
   drawScores();
   attendanceChart(byId("rounds"), (key) => points((each) => each[key]), empty);
   const links = Object.entries(LINKS).map(([link, look]) => ({ ...look, points: points((each) => each.bytes[link]) }));
-  lineChart(byId("bytes"), links, { format: as.size, whole: true, empty });
+  lineChart(byId("bytes"), links, { format: as.size, whole: true, empty: state.rounds.length ? "The cars have not all reported yet." : empty });
 }
 
 function drawReasons() {
@@ -84,23 +87,37 @@ function drawReasons() {
   for (const [why, names] of state.attendance.flatMap(({ missed }) => Object.entries(missed))) {
     counts.set(why, (counts.get(why) ?? 0) + names.length);
   }
+  for (const { missing } of Object.values(state.vehicles).filter((car) => car.missing)) {
+    counts.set(`the open round: ${missing}`, (counts.get(`the open round: ${missing}`) ?? 0) + 1);
+  }
   const ranked = [...counts].sort(([, a], [, b]) => b - a).slice(0, 20);
   const bars = ranked.map(([why, count]) => el("div", { class: "bar" }, el("span", {}, why),
     el("i", { style: { width: `${(100 * count) / ranked[0][1]}%`, background: "var(--red)" } }), el("b", {}, `${count}`)));
   byId("missed-title").textContent = rounds > 1 ? `Why cars missed the last ${rounds} rounds` : "Why cars missed rounds";
-  byId("missed").replaceChildren(...(bars.length ? bars : [el("p", { class: "soft" }, "No car has missed a round.")]));
+  byId("missed").replaceChildren(...(bars.length ? bars : [el("p", { class: "soft" }, rounds ? "No car has missed one." : "No round has closed yet.")]));
 }
 
-function setPill(word) {
+function drawState() {
+  const [word, cause] = silence === null ? [state.state, state.cause]
+    : ["unreachable", `the EPC does not answer, so this page is out of date. It keeps trying (${silence})`];
+  const grave = ["stalled", "unreachable", "stopped"].includes(word);
   Object.assign(byId("live"), { textContent: word, className: `pill ${word}` });
-  document.body.classList.toggle("stale", word === "lost");
-  byId("trouble").hidden = word !== "lost";
+  Object.assign(byId("trouble"), {
+    hidden: !cause, className: `notice ${grave ? "failed" : word}`,
+    textContent: `${word[0].toUpperCase()}${word.slice(1)}: ${cause}.${age() ? ` The last round closed ${age()}.` : ""}`,
+  });
+  Object.assign(byId("refused"), {
+    hidden: !state?.settings_refused,
+    textContent: `The EPC keeps its earlier settings, because it refused an edit: ${state?.settings_refused}`,
+  });
+  document.body.classList.toggle("stale", silence !== null);
+  document.title = state ? `${state.name}: ${word}, round ${state.round}` : word;
 }
 
 function draw() {
+  if (state || silence !== null) drawState();
   if (!state) return;
   const cars = carsOf(), present = cars.filter((car) => car.present && !car.revoked);
-  document.title = `${state.name}: round ${state.round}`;
   byId("name").textContent = state.name;
   byId("about").textContent = [
     `model ${state.model}`, `trial ${state.trial}`, `encoder ${state.encoder_sha256.slice(0, 12)}`,
@@ -120,13 +137,12 @@ async function poll() {
   poll.busy = true;
   try {
     const address = location.origin + location.pathname.replace(/[^/]*$/, "state.json"); // fetch refuses user:password@
-    const answer = await fetch(address, { signal: AbortSignal.timeout(30000) });
+    const answer = await fetch(address, { signal: AbortSignal.timeout(15000) });
     if (!answer.ok) throw new Error(await answer.text());
     state = await answer.json();
-    setPill(state.paused ? "paused" : "learning");
+    [answeredAt, silence] = [Date.now(), null];
   } catch (error) {
-    byId("trouble").textContent = `The EPC does not answer, so this page is out of date. It keeps trying. (${error.message.trim()})`;
-    setPill("lost");
+    silence = error.message.trim();
   }
   poll.busy = false;
   draw();

@@ -60,8 +60,11 @@ class EpcRecord:
             yield from reported.gone_silent(entry["t"])
             if entry["event"] != "heard":
                 yield entry
-            elif entry["vehicle"] not in self._with_packs:
+                continue
+            if entry["vehicle"] not in self._with_packs:
                 yield from reported.as_own_events(entry)
+            counts = {key: entry.get(key) for key in ("bytes", "trained")}
+            yield {"t": entry["t"], "node": entry["vehicle"], "event": "reported", **counts}
 
     def _index(self) -> None:
         span, stopped_at_s = None, None
@@ -122,7 +125,6 @@ class _Reported:
             heard["head"],
         ):
             yield own | {"event": "role", "role": heard["role"], "head": heard["head"]}
-        yield own | {"event": "bytes", **heard["bytes"]}
         if heard["position"]:
             keys = "lat", "lon", "speed_mps", "heading_deg"
             yield own | {"event": "position"} | dict(zip(keys, heard["position"], strict=True))

@@ -1,11 +1,11 @@
 """Cuts one trial out of the fleet's whole record. Cars drive on from one trial into the next."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from epc_server.report.events import Entry, is_car
 from epc_server.report.trial.epc_record import Span
-from fleetlink.protocol.messages import LINKS
+from epc_server.report.trial.meter import Meter
 
 EDGE_S = 30.0
 """Nobody starts or stops a whole fleet at once, so a shorter gap at either end is listed only if it
@@ -14,19 +14,20 @@ is marked `missing`: there was a record, and we lack it."""
 
 def within(span: Span, entries: Iterable[Entry]) -> Iterator[Entry]:
     standing: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
-    meter = _Meter()
+    meter = Meter()
     for entry in entries:
         if entry["t"] >= span.end_s:
             break
         if entry["t"] < span.start_s:
-            meter.read(entry, counts=False)
-            _remember(standing[entry["node"]], entry)
+            for each in meter.read(entry, in_trial=False):
+                _remember(standing[each["node"]], each)
             continue
         for kept in standing.values():
             for earlier in kept.values():
                 yield from _fitted(span, earlier | {"t": span.start_s})
         standing.clear()
-        yield from _fitted(span, meter.read(entry, counts=True))
+        for each in meter.read(entry, in_trial=True):
+            yield from _fitted(span, each)
 
 
 def _remember(kept: dict[str, Entry], entry: Entry) -> None:
@@ -64,24 +65,3 @@ def _fitted(span: Span, entry: Entry) -> Iterator[Entry]:
             pass  # a car that had not yet heard of this trial
         case _:
             yield entry
-
-
-class _Meter:
-    """Turns each agent's totals since its start into the car's totals since the trial's start."""
-
-    def __init__(self) -> None:
-        self._logged: dict[str, Entry | None] = {}
-        self._totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
-
-    def read(self, entry: Entry, counts: bool) -> Entry:
-        name = entry["node"]
-        if entry["event"] in ("unit", "midway"):
-            self._logged[name] = {} if entry["event"] == "unit" else None
-        if entry["event"] != "bytes":
-            return entry
-        before, self._logged[name] = self._logged.get(name, {}), entry
-        if before is not None and counts:
-            added = {link: entry.get(link, 0) - before.get(link, 0) for link in LINKS}
-            restarted = min(added.values()) < 0
-            self._totals[name].update({link: entry.get(link, 0) for link in LINKS} if restarted else added)
-        return entry | {link: self._totals[name][link] for link in LINKS}

@@ -33,8 +33,8 @@ const as = {
   count: (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`,
   percent: (share) => `${+(100 * share).toFixed(1)}%`,
   size(bytes) {
-    const power = Math.max(0, Math.min(4, Math.floor(Math.log10(bytes || 1) / 3)));
-    return `${+(bytes / 1000 ** power).toPrecision(3)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+    const power = Math.max(0, Math.min(3, Math.floor(Math.log10(bytes || 1) / 3)));
+    return `${+(bytes / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB"][power]}`;
   },
   duration(s) {
     const [scale, unit] = s < 100 ? [1, "s"] : s < 6000 ? [60, "min"] : s < 172800 ? [3600, "h"] : [86400, "d"];

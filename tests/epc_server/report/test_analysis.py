@@ -88,6 +88,7 @@ def test_each_update_has_one_fate():
         "counted_twice": 1,
         "lost": 3,
         "under_way": 1,
+        "unknown": 0,
         "counted_share": 3 / 7,
         "lost_why": {
             "too old": 1,
