@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fleetlink.protocol.messages import Report
-from fleetlink.protocol.served_status import describe_score
+from fleetlink.protocol.served_status import describe_score, value_text
 from fleetlink.protocol.serving import Score
 from fleetlink.wire import Stored, stored_under, unpack
 
@@ -22,8 +22,12 @@ class Point(NamedTuple):
 
     def described(self) -> dict[str, Any]:
         cars = f"{self.cars} car{'s' * (self.cars != 1)}"
-        where = {"round": self.round, "cars": self.cars, "basis": f"round {self.round}, {cars}"}
-        return describe_score(self.score) | where
+        return describe_score(self.score) | {
+            "round": self.round,
+            "cars": self.cars,
+            "value_text": value_text(*self.score.headline[1:]),
+            "basis": f"round {self.round}, {cars}",
+        }
 
 
 class _Sum(msgspec.Struct, array_like=True):

@@ -37,16 +37,16 @@ def scoring_step(name, job):
 class RecordedRoad(Road):
     """Cars drive east at 10 m/s, and only those that start in one `lane` hear each other."""
 
-    def __init__(self, folder, settings=None):
+    def __init__(self, folder, settings=None, model=MODEL, train=scoring_step):
         self.folder, self.fleet = folder, Fleet(folder / "fleet")
         self.units, self.recorders, self.lanes = {}, {}, {}
         self._starts, self._unit_settings, self._started_at_s, self._idle = {}, {}, {}, set()
         self.gnss = set()
         self.clock_error_s = {}
         self.fleet.keys.mkdir(parents=True)
-        super().__init__(settings, SMALL, train=scoring_step)
+        super().__init__(settings, SMALL, model=model, train=train)
         self.fleet.settings_file.touch()
-        self.fleet.model_file.write_bytes(msgspec.json.encode(MODEL))
+        self.fleet.model_file.write_bytes(msgspec.json.encode(model))
         self.fleet.secret_file.write_bytes(self.keys.secret)
         self.fleet.broker.mkdir()
         Authority.create(self.fleet.keys).equip(self.fleet.broker, "broker", hosts=("127.0.0.1",))
@@ -63,7 +63,7 @@ class RecordedRoad(Road):
             name, east_m, settings={k: v for k, v in (settings or {}).items() if k.startswith("clustering")}
         )
         unit.settings_file.touch()
-        unit.model_file.write_bytes(msgspec.json.encode(MODEL))
+        unit.model_file.write_bytes(self.fleet.model_file.read_bytes())
         unit.secret_file.write_bytes(self.cars[name][0].keys.secret)
         unit.credentials_file.write_bytes(pack(self.cars[name][0].credentials))
 

@@ -23,10 +23,10 @@ function drawTiles(cars, present) {
   const taskTile = (task) => {
     const score = state.scores[task];
     if (!score) return tile(task, UNKNOWN, "no car has scored it");
-    return tile(task, score.text, score.basis);
+    return tile(`${task}, ${score.metric}`, score.value_text, score.basis);
   };
   byId("tiles").replaceChildren(
-    tile("Round", `${state.round}`, last ? `${as.count(last.vehicles, "car")} in ${as.duration(last.seconds)}${age() ? `, ${age()}` : ""}` : "none closed yet"),
+    tile("Round", `${state.round}`, last ? [as.count(last.vehicles, "car"), age()].filter(Boolean).join(", ") : "none closed yet"),
     tile("Cars heard", `${present.length} of ${cars.filter((car) => !car.revoked).length}`, `${heads} ${heads === 1 ? "cluster" : "clusters"}`),
     ...state.tasks.map(taskTile),
     tile("Updates counted", state.totals.counted, `of ${state.totals.trained} trained`),
@@ -68,7 +68,7 @@ function drawScores() {
   const charts = [...(shares.length || !errors.length ? [shares] : []), ...errors.map((curve) => [curve])];
   const boxes = charts.map(() => el("div", { class: "chart" }));
   byId("scores").replaceChildren(...charts.map((chart, i) => el("div", { class: "card" },
-    el("h3", {}, "Scores, as the cars report them", el("span", { class: "soft" }, chart === shares ? "" : " (lower is better)")), boxes[i])));
+    el("h3", {}, ...(chart === shares ? ["Scores, as the cars report them"] : ["Error ", el("span", { class: "soft" }, "(lower is better)")])), boxes[i])));
   charts.forEach((chart, i) =>
     lineChart(boxes[i], chart, chart === shares ? { top: 1, format: as.percent, empty: "No car has reported a score." } : {}));
 }
@@ -94,7 +94,7 @@ function drawReasons() {
   const bars = ranked.map(([why, count]) => el("div", { class: "bar" }, el("span", {}, why),
     el("i", { style: { width: `${(100 * count) / ranked[0][1]}%`, background: "var(--red)" } }), el("b", {}, `${count}`)));
   byId("missed-title").textContent = rounds > 1 ? `Why cars missed the last ${rounds} rounds` : "Why cars missed rounds";
-  byId("missed").replaceChildren(...(bars.length ? bars : [el("p", { class: "soft" }, rounds ? "No car has missed one." : "No round has closed yet.")]));
+  byId("missed").replaceChildren(...(bars.length ? bars : [el("p", { class: "soft" }, rounds ? "No car has missed a closed round." : "No round has closed yet.")]));
 }
 
 function drawState() {

@@ -95,9 +95,12 @@ class EpcRecord:
 
     def _read(self) -> Iterator[Entry]:
         """Its time never runs backwards, even if the server's clock did."""
-        now_s = -math.inf
+        now_s, trial = -math.inf, None
         for path in self._files:
             for entry in read_events(path):
+                if entry["event"] == "run" and entry.get("trial") != trial:
+                    # Trials are cut by time, so the old one's last line must be earlier than this one.
+                    now_s, trial = now_s if trial is None else round(now_s + 0.001, 3), entry.get("trial")
                 entry["t"] = now_s = max(now_s, entry["t"])
                 yield entry
 

@@ -43,6 +43,13 @@ def test_hellos_are_counted_by_neighbour_without_a_write(tmp_path):
     ]
 
 
+def test_a_burst_of_bytes_is_logged_at_once_and_idle_traffic_twice_a_minute(tmp_path):
+    unit = Unit(tmp_path)
+    for unit.now_s in range(1, 41):
+        unit.recorder.on_bytes({"cellular_up": 19_000 * (unit.now_s >= 5), "v2v": 1000 * unit.now_s})
+    assert [entry["v2v"] for entry in unit.events("bytes")] == [5000, 30_000]
+
+
 @pytest.mark.parametrize(("speed_mps", "track", "written"), [(10, True, 67), (0, True, 2), (10, False, 0)])
 def test_a_fast_receiver_gives_about_a_line_a_second_and_a_parked_car_hardly_any(
     tmp_path, speed_mps, track, written

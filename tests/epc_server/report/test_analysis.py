@@ -7,6 +7,7 @@ import pytest
 
 from epc_server.report import analyse, drive, read_events, write_report
 from epc_server.report.tables import round_rows
+from fleetlink.protocol.messages import LINEAGE_ENDED
 
 
 def at(t, node, event, **fields):
@@ -109,6 +110,48 @@ def test_bytes_add_up_across_a_restart_and_are_shared_out_to_rounds():
     run = analyse([*log, sent(20, "a", 30), closed(20, 2)])
     assert run.figures()["bytes"] == {"cellular_up": 130, "cellular_down": 260, "v2v": 0}
     assert [row["cellular_up_bytes"] for row in round_rows(run)] == [50, 80]
+
+
+def test_the_rounds_bytes_add_up_to_the_total():
+    log = [at(0, "a", "started"), closed(1, 1), closed(2, 2), sent(3, "a", 10), sent(9, "a", 50)]
+    run = analyse(log)
+    assert [row["cellular_up_bytes"] for row in round_rows(run)] == [3, 47]
+    assert run.figures()["bytes_after_last_round"]["cellular_up"] == 43
+
+
+CUT = at(3, "head", "power", on=False)
+UPLOADED = at(2, "head", "contribution_sent", base=0, vehicles=["a"], bytes=9)
+
+
+@pytest.mark.parametrize(
+    ("then", "why_lost"),
+    [
+        ([CUT, closed(10, 1)], "its head went off with it, and did not come back"),
+        ([CUT, at(60, "_bench", "ended")], "its head went off with it, and did not come back"),
+        ([CUT, at(4, "_bench", "ended")], None),
+        ([CUT, at(9, "head", "started"), closed(10, 1)], None),
+        ([UPLOADED, CUT, at(60, "_bench", "ended")], None),  # it waits in the EPC's open round
+        ([at(3, "epc", "reissued", round=1, reason="rollback")], LINEAGE_ENDED),
+    ],
+)
+def test_an_update_that_died_with_its_head_is_lost(then, why_lost):
+    run = analyse([trained(1, "a", 0), at(2, "a", "update_sent", base=0, head="head"), *then])
+    assert (run.updates.all["a", 0].why_lost, run.figures()["updates"]["lost"]) == (why_lost, bool(why_lost))
+
+
+def test_updates_that_only_a_missing_pack_knows_of_lower_the_share_counted():
+    run = analyse([counted(1, "a", 0, 1), at(2, "a", "reported", trained=4, bytes=None)])
+    assert run.figures()["updates"].items() >= {"trained": 4, "unknown": 3, "counted_share": 0.25}.items()
+
+
+def test_a_run_that_failed_says_so_and_shows_its_expectations(tmp_path):
+    assert analyse([*CLUSTER, closed(55, 1)]).failures == []
+    assert analyse(CLUSTER).failures == ["No round closed."]
+    run = analyse([closed(1, 1), at(9, "_bench", "ended", problem="the fleet made no version")])
+    run.expectations = [{"expect": "rounds == 5", "value": 1, "met": False}]
+    page = write_report(run, tmp_path).read_text()
+    assert "The run failed: the fleet made no version." in page and "missed 1 of its 1 expectations" in page
+    assert "rounds == 5</td><td>1</td><td>missed" in page
 
 
 def test_the_final_figure_is_the_whole_test_sets_and_the_curve_keeps_to_its_own():

@@ -13,6 +13,7 @@ from agent.sensors.position import read_track
 from epc_server.cli import main as epc_server
 from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
+from epc_server.report.trial.meter import Meter
 from fleetlink.protocol.geo import distance_m
 from hw_tests.mobility.sources import drive_for
 from tests.support.recorded_road import EPOCH_S, RecordedRoad
@@ -83,7 +84,7 @@ def test_packs_merge_onto_one_clock_and_give_the_roads_own_figures(road, tmp_pat
     logged = {key: update.trained_at_s - EPOCH_S for key, update in run.updates.all.items()}
     assert logged == pytest.approx(trained, abs=0.5)
     assert [note[:21] for note in run.notes] == ["c: its clock was off "]
-    assert run.links.figures()["cellular_up"] == 100 * (85 + 85 + 20 + 50)
+    assert run.links.figures()["v2v"] == 300 * (85 + 85 + 20 + 50)
     assert run.unreadable_lines == 0
     assert {row["delivery"] for row in rows(tmp_path / "neighbours.csv")} == {"1.0"}
     assert json.loads((tmp_path / "summary.json").read_text())["rounds"] == len(road.events("round"))
@@ -162,6 +163,32 @@ def test_each_trial_has_its_own_report(tmp_path):
         epc_server, "report", road.fleet.path, "--out", tmp_path / "2", "--trial", 2, fails=True
     )
     assert "no trial 2. It has 0, 1." in refusal
+
+
+def test_a_car_whose_log_lost_its_end_has_the_bytes_that_it_reported(tmp_path):
+    road = convoy(tmp_path, "ab")
+    road.drive(12)
+    early = collect(road, tmp_path / "packs")
+    road.drive(50)
+    road.finish()
+    with_packs, without = report(road, tmp_path / "1", early), report(road, tmp_path / "2")
+    assert with_packs.links.of("a") == without.links.of("a")
+    assert without.links.of("a")["v2v"] == 300 * 50
+
+
+def test_what_a_head_uploaded_just_before_it_lost_power_counts():
+    meter, log = (
+        Meter(),
+        [
+            {"event": "unit"},
+            {"event": "bytes", "cellular_up": 6000},
+            {"event": "contribution_sent", "bytes": 19_000},
+            {"event": "unit"},
+            {"event": "bytes", "cellular_up": 7000},
+        ],
+    )
+    read = [each for entry in log for each in meter.read({"t": 0, "node": "a"} | entry, in_trial=True)]
+    assert [each["cellular_up"] for each in read if each["event"] == "bytes"] == [6000, 25_000, 32_000]
 
 
 def test_the_cap_holds_what_it_drops_is_a_gap_and_an_earlier_pack_fills_it(tmp_path):
