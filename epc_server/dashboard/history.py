@@ -4,13 +4,14 @@ import math
 import os
 import re
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from epc_server.core.roster import LATELY_S
 from epc_server.core.tally import bytes_since
 from epc_server.report.charts import thinned
-from epc_server.report.events import Entry, parse_events
+from epc_server.report.events import MALFORMED, Entry, parse_events
 from epc_server.report.links import RoundBytes
 from epc_server.report.scores import Reported
 from fleetlink.io.event_log import log_files
@@ -47,7 +48,8 @@ class RecentRounds:
                         break
                     offset += len(line)
                     if _WANTED.search(line, 0, _ENVELOPE_BYTES):
-                        self._take(line)
+                        with suppress(*MALFORMED):
+                            self._take(line)
                 read_to[start] = self._read_to[start] = offset
         self._read_to = read_to
         self._scores.book.keep(MAX_ROUNDS)

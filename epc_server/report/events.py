@@ -9,6 +9,8 @@ import msgspec
 from fleetlink.security.identity import EPC
 
 Entry = dict[str, Any]
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, msgspec.ValidationError)
+"""What a line raises that is whole as JSON, but does not hold what its event should."""
 LINEAGE_BEGINS = ("rollback", "new trial", "restored from a backup", "the round failed")
 """The reasons of the `reissued` events after which no earlier update or score counts."""
 

@@ -4,11 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import msgspec
-
 from epc_server.report.clusters import Clusters
 from epc_server.report.drive import DriveMap
-from epc_server.report.events import Entry, is_car
+from epc_server.report.events import MALFORMED, Entry, is_car
 from epc_server.report.links import Links
 from epc_server.report.scores import Scores
 from epc_server.report.updates import Updates
@@ -188,8 +186,8 @@ def analyse(entries: Iterable[Entry]) -> Run:
         try:
             for take in takers.get(entry["event"], ()):
                 take(entry)
-        except (KeyError, TypeError, ValueError, AttributeError, msgspec.ValidationError):
-            run.unreadable_lines += 1  # whole as JSON, but not what its event should hold
+        except MALFORMED:
+            run.unreadable_lines += 1
     run.updates.finish(run.newest, run.end_s)
     run.clusters.finish(run.end_s)
     run.scores.finish()

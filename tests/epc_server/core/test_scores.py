@@ -12,6 +12,7 @@ from fleetlink.config.model_spec import TaskSpec
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.served_status import describe_score
 from fleetlink.protocol.serving import Score
+from fleetlink.wire import pack
 
 
 def book_of(*rounds):
@@ -88,6 +89,10 @@ def test_chance_is_compared_only_with_the_kinds_own_metric():
 )
 def test_converged_means_that_the_score_has_long_stopped_improving(points, level):
     assert is_level(points) == level
+
+
+def test_the_verdict_of_release_0_1_is_read():
+    assert Plateau({"curves": pack([{"signs": [0.5, 0.5]}, 7])}, Effects()).converged_round == 7
 
 
 def test_the_verdict_needs_every_task_and_is_withdrawn_when_a_score_rises_again():

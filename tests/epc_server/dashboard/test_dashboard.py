@@ -143,6 +143,7 @@ def test_a_taken_port_matters_only_if_it_was_chosen(road, monkeypatch):
 def test_history_follows_the_log_through_rotation_and_starts_again_with_a_trial(tmp_path):
     log, history = EventLog(tmp_path, "epc", 0.01), RecentRounds(tmp_path)
     log.write("run", trial=0)
+    log.write("scores", vehicle="a", round=0, tasks={"damaged": {}})
     for number in range(1, 150):
         log.write("round", round=number, vehicles=2, senders=2, quorum=2, seconds=1)
         if number % 11 in (0, 1):

@@ -111,7 +111,7 @@ def test_the_car_is_gone_from_every_file_and_the_others_are_whole(road, fleet):
     rows, status, rounds = list(map(car_rows, reports)), fleet_status(fleet), logged(fleet, "round")
 
     said = run("forget", fleet.path, GONE)
-    assert "from 4 stored records" in said and "trials/0" in said and "revocation list" in said
+    assert "from 5 stored records" in said and "trials/0" in said and "revocation list" in said
     assert holding(fleet.path, road.lat[GONE]) == set()
     assert naming(fleet.path, GONE) == []
     assert {name: holding(fleet.path, road.lat[name]) for name in OTHERS} == files
