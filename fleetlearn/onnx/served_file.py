@@ -84,8 +84,9 @@ def weights_in(graph: ModelProto, network: Network, task: str) -> TaskWeights | 
 
 def frozen_in(graph: ModelProto, network: Network, task: str) -> Parts:
     """Only for a graph in which `weights_in` has found weights."""
-    name, state = f"{network.model.tasks[task].part}.frozen", read(float_state(network.tasks[task]))
-    return _flattened(state | _tensors(graph), network, task, [name] if name in network.layout.parts else [])
+    used = {part for part, _ in network.shared_tensors[task].values()}
+    frozen, state = sorted(used - network.layout.travelling.keys()), read(float_state(network.tasks[task]))
+    return _flattened(state | _tensors(graph), network, task, frozen)
 
 
 def _flattened(tensors: Tensors, network: Network, task: str, parts: list[str]) -> Parts:

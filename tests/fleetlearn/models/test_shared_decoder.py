@@ -14,7 +14,7 @@ from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from epc_server.admin.models import found_model
 from fleetlearn.models.network import network_for, with_feature_maps
-from fleetlearn.onnx.served_file import fill, weights_in
+from fleetlearn.onnx.served_file import fill, frozen_in, weights_in
 from fleetlearn.pyramid_defaults import with_pyramid_defaults
 from fleetlearn.samples import ArraySamples
 from fleetlink.config.model_spec import ModelSpec, PartSpec
@@ -28,6 +28,7 @@ from tests.support.road import Road
 class Decoder(nn.Sequential):
     def __init__(self, features, outputs):
         super().__init__(nn.Linear(features, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, outputs))
+        self[0].bias.requires_grad_(False)
 
 
 TASK = replace(toy.BARS, shape=(32, 32), decoder=f"{__name__}:Decoder", share_decoder=True)
@@ -86,3 +87,5 @@ def test_a_car_without_samples_serves_the_fleets_decoder(encoder, tmp_path):
     path.write_bytes(fill(onnx.load(path), network, "bars", {"round": 4}))
     assert np.mean(ServedModel(path).predict(test.x).argmax(1) == test.y) > 0.95
     assert weights_in(onnx.load(path), network, "bars").digest() == idle.digest()
+    frozen = "camera.decoder.bars.frozen"
+    assert np.array_equal(frozen_in(onnx.load(path), network, "bars")[frozen], cars.frozen[frozen])
