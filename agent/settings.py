@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from agent.core.settings import VehicleSettings
 from agent.governor import GovernorSettings
 from agent.samples.store.settings import SampleSettings
 from agent.sensors.position import PositionSettings
+from agent.teacher.settings import TeacherSettings
 from agent.trainer import TrainerSettings
 from fleetlink.config.settings import Positive, Section, build_settings, parse_overrides
 from fleetlink.io.files import read_toml
@@ -24,6 +27,8 @@ class UnitSettings(VehicleSettings, frozen=True):
     trainer: TrainerSettings = TrainerSettings()
     governor: GovernorSettings = GovernorSettings()
     samples: SampleSettings = SampleSettings()
+    teacher: dict[str, TeacherSettings] = msgspec.field(default_factory=dict)
+    """A table `[teacher.TASK]` for each task that a model labels. [Its keys](teacher.md#settings)."""
     log: LogSettings = LogSettings()
 
 

@@ -5,6 +5,7 @@ import click
 from agent.home import home_option
 from agent.samples.readers.options import hint_options, label_options
 from agent.samples.readers.request import Hints, Request
+from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
 
 
@@ -17,11 +18,20 @@ from fleetlink.io.unit_folder import UnitFolder
     is_flag=True,
     help="First drop the task's training and held-out samples, or with --test its test samples.",
 )
+@click.option(
+    "--unlabelled", is_flag=True, help="Leave the frames to the task's teacher, even if they have labels."
+)
 @label_options
 @hint_options
 @home_option
 def command(
-    task: str, paths: tuple[Path, ...], test: bool, replace: bool, hints: Hints, unit: UnitFolder
+    task: str,
+    paths: tuple[Path, ...],
+    test: bool,
+    replace: bool,
+    unlabelled: bool,
+    hints: Hints,
+    unit: UnitFolder,
 ) -> None:
     """Add samples for a task. A running agent picks them up.
 
@@ -38,11 +48,21 @@ def command(
     from agent.samples.store.database import SPLITS
     from agent.samples.store.inbox import empty_inbox
     from agent.samples.store.sample_store import SampleStore
+    from agent.samples.unlabelled import add_unlabelled, lack_labels
     from agent.settings import load_settings
+    from agent.teacher.settings import has_teacher
 
     model, settings = unit.model(), load_settings(unit).samples
     task = find_task(model, task)
     spec = model.tasks[task]
+    taught = has_teacher(load_settings(unit).teacher, task) and not (test or replace)
+    if unlabelled and not taught:
+        raise UserError(
+            f"--unlabelled needs [teacher.{task}] in agent.toml, and neither --test nor --replace."
+        )
+    if unlabelled or (taught and lack_labels(paths, spec, hints)):
+        click.echo("\n".join(add_unlabelled(unit.samples, task, spec, paths, hints, settings)))
+        return
     empty_inbox(unit.samples)  # what came earlier is stored earlier, and so is replaced too
     with closing(SampleStore(unit.samples)) as store:
         staying = [split for split in SPLITS if not replace or (split == "test") != test]

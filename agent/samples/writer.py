@@ -2,15 +2,17 @@
 
 import logging
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from time import monotonic
+from types import EllipsisType
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from agent.samples.batch import Array, Batch, find_task, group_of, takes_frames
 from agent.samples.given import fit_given, names_its_classes
+from agent.samples.handover import Handover
 from agent.samples.store.courier import Courier
 from agent.samples.store.form import Form
 from fleetlearn.tasks.targets import IGNORED
@@ -38,11 +40,12 @@ class SampleWriter:
         folder = unit.samples if unit.samples.exists() else unit.path
         if not os.access(folder, os.W_OK | os.X_OK):
             raise UserError(f"this user may not write in {unit.samples}. Add it to that folder's group.")
-        self._run, self._start_s = os.urandom(8).hex(), time.monotonic()
+        self._run, self._start_s = os.urandom(8).hex(), monotonic()
         self._courier = Courier(unit.samples, self._task, interval_s)
+        self._handover = Handover(unit.samples, self._task, self._spec, interval_s)
         self._closed = False
         self.dropped = 0
-        """The samples for which `add` returned False."""
+        """The samples that `add` could not write."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -50,20 +53,35 @@ class SampleWriter:
         return self._spec.classes
 
     def add(
-        self, x: ArrayLike, y: ArrayLike | Sequence[object] | None, group: str | int | None = None
+        self,
+        x: ArrayLike,
+        y: ArrayLike | Sequence[object] | EllipsisType | None = ...,
+        group: str | int | None = None,
+        *,
+        time: float | None = None,
     ) -> bool:
         """Takes one sample or a batch; a label is a class's name or number. `group` names a sign or drive.
 
         A mask is H×W class numbers. A frame's boxes are K×5: left, top, right and bottom in its pixels,
         and the class. Camera frames may have any size.
 
+        With `time` and no label, `x` is one camera frame, which waits for the task's teacher or CAN signal.
+        `time` is when it was taken, in seconds on the clock of `time.time()`. Offer every frame: most
+        are not needed, and give False with no `problem`.
+
         After True, only a power cut can lose them. After False they are not kept, and `problem` says why.
         Raises ValueError if they do not fit the task.
         """
+        if time is not None:
+            if y is not ... and y is not None:
+                raise Unfit("`time` is for a frame without a label. Give one of the two")
+            return self._add_unlabelled(x, time, group)
+        if y is ...:
+            raise Unfit("give a label, or for a frame that has none yet its time, as in time=time.time()")
         form, inputs, targets = self._fit(x, y)
         self._warn_of_white(form, targets)
         if group is None:
-            group = f"{self._run} {(time.monotonic() - self._start_s) // GROUP_S}"
+            group = f"{self._run} {(monotonic() - self._start_s) // GROUP_S}"
         batch = Batch(inputs, targets, np.full(len(inputs), group_of(group)))
         kept = not self._closed and self._own_courier().put(form, batch)
         self.dropped += 0 if kept else len(inputs)
@@ -72,12 +90,20 @@ class SampleWriter:
     @property
     def problem(self) -> str | None:
         """Why the last write failed, if it did."""
-        return self._courier.problem
+        return self._handover.problem or self._courier.problem
 
     def close(self) -> None:
         """Moves what is left to the store. This is the only call that waits for the disk."""
         self._closed = True
+        self._handover.report()
         self._own_courier().close()
+
+    def _add_unlabelled(self, x: ArrayLike, time_s: float, group: str | int | None) -> bool:
+        frame, time_s = self._handover.checked(x, time_s)
+        named = f"{self._run} {time_s // GROUP_S}" if group is None else group
+        kept = not self._closed and self._handover.offer(frame, time_s, group_of(named))
+        self.dropped += self._closed or kept is None
+        return bool(kept)
 
     def _own_courier(self) -> Courier:
         if self._courier.pid != os.getpid():

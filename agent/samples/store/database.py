@@ -79,9 +79,9 @@ def make_folder(folder: Path) -> None:
         folder.chmod(stat.S_IMODE(status.st_mode) | stat.S_ISGID)  # new files take the folder's group
 
 
-def share_with_folder(file: Path | int, folder: Path) -> None:
+def share_with_folder(file: Path | int, folder: Path, mode: int = 0o660) -> None:
     """The folder's group may write the file, and nobody else may read it."""
-    os.chmod(file, 0o660)  # noqa: PTH101
+    os.chmod(file, mode)  # noqa: PTH101
     if os.geteuid() == 0:
         status = folder.stat()
         os.chown(file, status.st_uid, status.st_gid)

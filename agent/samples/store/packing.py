@@ -64,13 +64,18 @@ def decoded(jpeg: bytes) -> bytes:
     return Image.open(BytesIO(jpeg), formats=["JPEG"]).tobytes()
 
 
-def _compressed(pixels: Array) -> Frame:
+def to_jpeg(pixels: Array) -> bytes:
     from PIL import Image
 
     file = BytesIO()
     # Colour keeps its full resolution, as a distant traffic light is a few pixels wide.
     Image.fromarray(pixels).save(file, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
-    return Frame(file.getvalue(), digest(decoded(file.getvalue())))
+    return file.getvalue()
+
+
+def _compressed(pixels: Array) -> Frame:
+    jpeg = to_jpeg(pixels)
+    return Frame(jpeg, digest(decoded(jpeg)))
 
 
 def _packed_target(target: Array, form: Form) -> bytes:

@@ -19,7 +19,7 @@ from agent.samples.store.holdout import choose_holdout
 from agent.samples.store.insertion import Added, insert
 from agent.samples.store.inventory import Inventory, take_inventory
 from agent.samples.store.packing import Packed, pack, renumbered
-from agent.samples.store.settings import SampleSettings
+from agent.samples.store.settings import SampleSettings, share_settings
 from agent.samples.store.snapshot import Snapshot
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
@@ -32,7 +32,7 @@ class SampleStore:
     """Reading creates nothing. Use one store per thread, so that a long write holds up no reader."""
 
     def __init__(self, folder: Path, wait_s: float = 60.0) -> None:
-        self._file = folder / database.FILE_NAME
+        self._folder, self._file = folder, folder / database.FILE_NAME
         self._wait_s = wait_s
         self._lock = threading.RLock()
         # It stays open because SQLite makes and removes the log with the first and last connection.
@@ -131,12 +131,13 @@ class SampleStore:
             return max(0, db.executemany("DELETE FROM samples WHERE task = ? AND label = ?", unused).rowcount)
 
     def apply(self, settings: SampleSettings) -> None:
-        """Sets the cap for every writer. It writes only if the cap has changed or the store is new."""
+        """Sets them for every writer. It writes only if they have changed or the store is new."""
         with self._reading() as db:
-            if db and cap_bytes(db) == int(settings.max_mb * 1e6):
-                return
-        with self._writing(settings) as db:
-            make_room(db)
+            has_cap = db and cap_bytes(db) == int(settings.max_mb * 1e6)
+        if not has_cap:
+            with self._writing(settings) as db:
+                make_room(db)
+        share_settings(self._folder, settings)
 
     def close(self) -> None:
         with self._lock:

@@ -44,7 +44,18 @@ def read_dense(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     fitter.check()
 
 
-def _pairs(path: Path, suffixes: tuple[str, ...], request: Request) -> list[Pair]:
+def frames_and_labels(path: Path, spec: TaskSpec, request: Request) -> tuple[list[Path], bool]:
+    """The frames that a folder, an image or a list names, and whether any labels lie with them."""
+    suffixes = masks.SUFFIXES if isinstance(kind_of(spec).targets, Masks) else box_files.SUFFIXES
+    frames, pairs = _found(_absolute(path), suffixes, request)
+    return frames, bool(pairs)
+
+
+def names_frames(path: Path) -> bool:
+    return path.is_dir() or is_image(path) or (path.suffix.lower() in _LISTS and path.is_file())
+
+
+def _found(path: Path, suffixes: tuple[str, ...], request: Request) -> tuple[list[Path], list[Pair]]:
     labels, top = request.hints.labels and _absolute(request.hints.labels), path.parent
     given: dict[Path, Path | None]
     if path.is_dir():
@@ -65,13 +76,18 @@ def _pairs(path: Path, suffixes: tuple[str, ...], request: Request) -> list[Pair
         )
     pairs = [Pair(frame, label, label.parent) for frame, label in given.items() if label and not labels]
     pairs += pair_up((frame for frame, label in given.items() if labels or not label), suffixes, top, labels)
+    return list(given), pairs
+
+
+def _pairs(path: Path, suffixes: tuple[str, ...], request: Request) -> list[Pair]:
+    given, pairs = _found(path, suffixes, request)
     if given and not pairs:
         kinds = "PNG masks" if suffixes == masks.SUFFIXES else "YOLO, KITTI or VOC files"
         advice = "Name their folder with --labels" + ", or name a COCO file itself" * (
             suffixes != masks.SUFFIXES
         )
         raise Unfit(f"no {kinds} with its frames' names were found. {advice}")
-    for frame in sorted(given.keys() - {pair.frame for pair in pairs}):
+    for frame in sorted(set(given) - {pair.frame for pair in pairs}):
         request.skipped.note("in a folder without labels", frame)
     return pairs
 

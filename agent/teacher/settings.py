@@ -1,0 +1,24 @@
+from typing import Annotated, Literal
+
+import msgspec
+
+from fleetlink.config.settings import Section, Share
+
+
+class TeacherSettings(Section, frozen=True):
+    model: str
+    """An ONNX detector or segmenter, by its path from the unit's folder."""
+    names: str | tuple[str, ...] = ()
+    """The model's classes in order, or a file with one on each line. Not needed if the model names them."""
+    classes: dict[str, str | tuple[str, ...]] = msgspec.field(default_factory=dict)
+    """The model's names for a class of the task, as in `{ vehicle = ["car", "bus"] }`, if they differ."""
+    min_score: Share = 0.7
+    """The confidence floor. Less sure boxes and pixels are not learnt."""
+    size: Annotated[int, msgspec.Meta(ge=16, le=2048)] = 480
+    """The shorter side of the frames that the model gets, unless it has a fixed size."""
+    pixels: Literal["auto", "imagenet", "0-1", "0-255"] = "auto"
+    """How the model takes floats. `auto` is `imagenet` for DETR and segmenters, and otherwise `0-1`."""
+
+
+def has_teacher(teachers: dict[str, TeacherSettings], task: str) -> bool:
+    return task.casefold() in map(str.casefold, teachers)
