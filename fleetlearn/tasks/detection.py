@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fleetlearn.samples import Array
+from fleetlearn.samples import Array, Samples
 from fleetlearn.tasks.dense import DenseKind
 from fleetlearn.tasks.metric import Errors
 from fleetlearn.tasks.overlap import MeanAveragePrecision, match_boxes
@@ -23,6 +23,9 @@ LEAST_SCORE = 0.02  # low, so that the user chooses the trade between misses and
 SURE_SCORE = 0.3  # what is worth showing to a person
 
 
+_POOL = 1000
+_RARITY = 0.7
+_PASTED = 4
 _SIDES = 4
 _ZOOM = (0.75, 1.4)
 
@@ -73,12 +76,26 @@ class Detection(DenseKind):
     def decoder_outputs(self, places: list[int]) -> list[int]:
         return [*range(_SIDES), *(_SIDES + place for place in places)]
 
+    def batches(self, samples: Samples, size: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+        """Frames with a rare class come more often, like LVIS's repeat factors (Gupta et al., 2019)."""
+        pool = np.sort(random.permutation(len(samples))[:_POOL])
+        boxes = samples.y[pool]
+        is_object = Boxes.used(boxes) & (boxes[..., CROWD] == 0)
+        has = ((boxes[..., CLASS, None] == np.arange(len(self.spec.classes))) & is_object[..., None]).any(1)
+        factors = (len(pool) / has.sum(0).clip(1)) ** _RARITY
+        chances = (has * factors).max(1).clip(1)
+        while True:
+            yield random.choice(pool, size, p=chances / chances.sum())
+
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         from fleetlearn.tasks import views
+        from fleetlearn.tasks.pasting import paste_objects
 
         frame = images.shape[2], images.shape[3]
         chosen = views.random_views(len(y), frame, frame, _ZOOM, self.spec.mirror)
-        return views.frames_in(chosen, images, frame), views.boxes_in(chosen, y, frame)
+        seen, boxes = views.frames_in(chosen, images, frame), views.boxes_in(chosen, y, frame)
+        boxes = paste_objects(images, y, seen, boxes, _PASTED, self.spec.mirror)
+        return views.relit(seen), boxes
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         from fleetlearn.tasks.centres import box_loss

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetlearn.references import subclass_named
-from fleetlearn.samples import Array
+from fleetlearn.samples import Array, Samples, shuffled_batches
 from fleetlearn.tasks.metric import Errors, Metric
 from fleetlearn.tasks.targets import Targets
 from fleetlink.config.model_spec import TaskSpec
@@ -104,6 +104,10 @@ class TaskKind(ABC):
         """Raises ValueError if a decoder that gives this shape for a sample is of no use."""
         if shape != (self.width,):
             raise ValueError(f"the decoder gives {list(shape)} values a sample, not [{self.width}]")
+
+    def batches(self, samples: Samples, size: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+        """The indices of the samples for each step."""
+        return shuffled_batches(len(samples), size, random)
 
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Images are N×C×H×W floats from 0 to 1."""

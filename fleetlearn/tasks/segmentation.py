@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 CROP = 1.0
 DICE = 1.0
-CW = 0.0
+CW = 0.5
 _ZOOM = (1, 1.3)
 
 
@@ -64,7 +64,7 @@ class Segmentation(DenseKind):
         frame = images.shape[2], images.shape[3]
         size = (int(frame[0] * CROP), int(frame[1] * CROP))
         chosen = views.random_views(len(y), frame, size, _ZOOM, self.spec.mirror)
-        return views.frames_in(chosen, images, size), views.masks_in(chosen, y, size)
+        return views.relit(views.frames_in(chosen, images, size)), views.masks_in(chosen, y, size)
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy, and Dice's loss so that rare classes count without anybody knowing the fleet's."""

@@ -35,7 +35,7 @@ def random_views(
 
 
 def frames_in(views: list[View], images: Tensor, size: tuple[int, int]) -> Tensor:
-    return relit(_placed(views, images, size, "bilinear", 0.45))
+    return _placed(views, images, size, "bilinear", 0.45)
 
 
 def masks_in(views: list[View], masks: Tensor, size: tuple[int, int]) -> Tensor:

@@ -128,10 +128,8 @@ def run_steps(
 ) -> bool:
     """Lines 3 to 13, on the weights that `network` holds. False if a loss was not finite."""
     random = np.random.default_rng(seed)
-    batches = {
-        name: shuffled_batches(len(data), training.batch_size, random) for name, data in samples.items()
-    }
     tasks = {name: network.start_training(name) for name in samples}
+    batches = {name: tasks[name].kind.batches(data, training.batch_size, random) for name, data in samples.items()}
     with seeded(seed):
         for step in range(training.steps):
             if step and not keep_going():
