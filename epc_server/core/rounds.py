@@ -18,6 +18,7 @@ from fleetlink.weights.codec import Coded
 from fleetlink.weights.layout import Layout, Parts
 
 MAX_EXAMINED = 32  # contributions whose directions are compared; each is kept and decoded once more
+_ON_TIME_FOR_MOMENTUM = 0.8  # the share of a round's updates from which on it has all its momentum
 
 
 def quorum(learning: int, settings: Rounds) -> int:
@@ -59,6 +60,8 @@ class Round:
     """By part, then by car."""
     examined: dict[bytes, Examined] = field(default_factory=dict)
     """The doubted cars' contributions, and a draw from the rest."""
+    late: int = 0
+    """How many of the updates are to an earlier version."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -100,6 +103,7 @@ class Round:
             self.shares.setdefault(name, {}).update(shares)
             heaviest = max(heaviest, total)
         self.senders[key] = sender
+        self.late += len(receipts) if age else 0
         for receipt in receipts:
             self.updates[receipt.vehicle, receipt.base] = key
             self.vehicles.add(receipt.vehicle)
@@ -122,6 +126,7 @@ class Round:
         self.updates |= other.updates
         self.vehicles |= other.vehicles
         self.tasks |= other.tasks
+        self.late += other.late
         for key, contribution in other.examined.items():
             self._examine(key, contribution)
 
@@ -151,6 +156,14 @@ class Round:
                 full = least_cars * heaviest[name]
                 means[name] *= np.float32(min(1.0, len(self.updates) / needed, total / full))
         return means
+
+    def momentum(self, usual: float) -> float:
+        """A late update repeats a step that was taken, which is momentum already (Mitliagkas et al., 2016).
+
+        With both in full, a fleet whose cars are all a version behind swings wider in each round.
+        """
+        on_time = 1 - self.late / max(len(self.updates), 1)
+        return usual * min(1.0, on_time / _ON_TIME_FOR_MOMENTUM)
 
     def median_norms(self) -> dict[str, float]:
         """By weight, so that a car with a few samples does not say what is usual."""

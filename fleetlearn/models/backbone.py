@@ -15,6 +15,7 @@ from fleetlearn.backbones.adapter import adapt
 from fleetlearn.backbones.frozen import INPUT, Graph
 from fleetlearn.backbones.int8 import to_int8
 from fleetlearn.backbones.sources import DEFAULT, download, named_network
+from fleetlearn.backbones.standardising import standardised
 from fleetlearn.backbones.trained import TorchBackbone, as_maps
 from fleetlearn.models.freezing import freeze
 from fleetlearn.models.modules import float_state, seeded, users_class
@@ -54,12 +55,17 @@ def source_module(part: PartSpec) -> nn.Module:
 
 def frozen_graph(part: PartSpec) -> Graph:
     source = replace(part, maps=(), branches={}, options={}, source_sha256=source_sha256(part))
-    return _frozen_graph(msgspec.json.encode(source))
+    return _standardised_graph(msgspec.json.encode(source))
 
 
 @lru_cache(maxsize=1)
-def _frozen_graph(encoded: bytes) -> Graph:
+def _standardised_graph(encoded: bytes) -> Graph:
     part = msgspec.json.decode(encoded, type=PartSpec)
+    return standardised(source_graph(part), *part.shape[:2])
+
+
+def source_graph(part: PartSpec) -> Graph:
+    """It gives the maps that the backbone itself gives."""
     name = part.backbone or DEFAULT
     if part.backbone_is_onnx:
         return adapt(_read_onnx(name), part)

@@ -9,14 +9,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from fleetlearn.tasks.upsampling import upsampled
 from fleetlink.config.model_spec import FeatureMap
 
 _GRID = (4, 5)  # what a task without a map of its own is told of where things are
 _GRID_STRIDE = 16
 _GRID_CHANNELS = 32
 _GROUPS = 4
+_MOST_CHANNELS = {4: 32, 8: 48}  # by stride; these maps have many cells
 
 
 class Pyramid(nn.Module):
@@ -25,7 +26,7 @@ class Pyramid(nn.Module):
         backbone: nn.Module,
         maps: Sequence[FeatureMap],
         strides: Mapping[str, int | None],
-        width: int = 64,
+        width: int = 96,
         depth: int = 1,
     ) -> None:
         """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond."""
@@ -33,7 +34,7 @@ class Pyramid(nn.Module):
         if width < 16 or width % 16 or depth < 0:
             raise ValueError("width must be a multiple of 16, and depth 0 or more")
         self.backbone, self.maps, self._tasks = backbone, tuple(maps), list(strides)
-        widths = [width * {4: 2, 8: 3}.get(max(each.stride, 4), 4) // 4 for each in maps]
+        widths = [min(width, _MOST_CHANNELS.get(each.stride, width)) for each in maps]
         self.sides = nn.ModuleList(
             nn.Sequential(nn.Conv2d(each.channels, channels, 1, bias=False), nn.GroupNorm(1, channels))
             for each, channels in zip(maps, widths, strict=True)
@@ -101,7 +102,7 @@ class _Branch(nn.Module):
     def forward(self, sides: Sequence[Tensor]) -> Tensor:
         x: Tensor = self.stages[0](sides[0])
         for side, stage in zip(sides[1:], self.stages[1:], strict=True):
-            x = stage(side + functional.interpolate(x, _size(side), mode="bilinear"))
+            x = stage(side + upsampled(x, _size(side)))
         return _pooled(x) if self._pools else x
 
 

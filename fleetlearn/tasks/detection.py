@@ -23,10 +23,9 @@ LEAST_SCORE = 0.02  # low, so that the user chooses the trade between misses and
 SURE_SCORE = 0.3  # what is worth showing to a person
 
 
-_POOL = 1000
-_RARITY = 0.7
-_PASTED = 4
-_SIDES = 4
+_SIDES = 4  # the decoder's first outputs. The classes follow
+_POOL = 1000  # frames whose boxes are read to find a round's rare classes
+_RARITY = 0.7  # at 1, all classes would come equally often
 _ZOOM = (0.75, 1.4)
 
 
@@ -76,7 +75,9 @@ class Detection(DenseKind):
     def decoder_outputs(self, places: list[int]) -> list[int]:
         return [*range(_SIDES), *(_SIDES + place for place in places)]
 
-    def batches(self, samples: Samples, size: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    def batches(
+        self, samples: Samples, size: int, random: np.random.Generator
+    ) -> Iterator[NDArray[np.int64]]:
         """Frames with a rare class come more often, like LVIS's repeat factors (Gupta et al., 2019)."""
         pool = np.sort(random.permutation(len(samples))[:_POOL])
         boxes = samples.y[pool]
@@ -91,22 +92,21 @@ class Detection(DenseKind):
         from fleetlearn.tasks import views
         from fleetlearn.tasks.pasting import paste_objects
 
-        frame = images.shape[2], images.shape[3]
-        chosen = views.random_views(len(y), frame, frame, _ZOOM, self.spec.mirror)
-        seen, boxes = views.frames_in(chosen, images, frame), views.boxes_in(chosen, y, frame)
-        boxes = paste_objects(images, y, seen, boxes, _PASTED, self.spec.mirror)
+        chosen = views.random_views(images, _ZOOM, self.spec.mirror)
+        seen = views.frames_in(chosen, images)
+        boxes = paste_objects(images, y, seen, views.boxes_in(chosen, y, images), self.spec.mirror)
         return views.relit(seen), boxes
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         from fleetlearn.tasks.centres import box_loss
 
-        return box_loss(decoded, targets)
+        return box_loss(decoded[:, :_SIDES], decoded[:, _SIDES:], targets)
 
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
         """N×K×6: left, top, right and bottom as shares of the frame, score and class."""
         from fleetlearn.tasks.centres import surest_boxes
 
-        return surest_boxes(decoded)
+        return surest_boxes(decoded[:, :_SIDES], decoded[:, _SIDES:])
 
     @classmethod
     def answer_at(cls, outputs: Array, sizes: Sequence[tuple[int, int]]) -> list[Array]:

@@ -11,7 +11,8 @@ def resized_frame(frame: Array, height: int, width: int) -> Array:
         return frame
     from PIL import Image
 
-    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
+    picture = Image.fromarray(frame)  # a large one is first shrunk by a whole factor, which is quicker
+    return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2))
 
 
 def resized_masks(masks: Array, height: int, width: int) -> Array:

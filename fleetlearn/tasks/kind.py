@@ -105,7 +105,9 @@ class TaskKind(ABC):
         if shape != (self.width,):
             raise ValueError(f"the decoder gives {list(shape)} values a sample, not [{self.width}]")
 
-    def batches(self, samples: Samples, size: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    def batches(
+        self, samples: Samples, size: int, random: np.random.Generator
+    ) -> Iterator[NDArray[np.int64]]:
         """The indices of the samples for each step."""
         return shuffled_batches(len(samples), size, random)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Errors below this count as squares, larger ones as they are. In units of half the output's range.
 _HUBER_BETA = 0.1
-_SCALED_HUBER_BETA = 1.0
+_LEAST_SCALE = 1e-4  # or targets that are all 0 would shrink it for ever
 
 
 class RootMeanSquare(Metric):
@@ -100,8 +100,9 @@ class Regression(TaskKind):
 
         values, log_scales = decoded.chunk(2, 1)
         scales = log_scales.detach().exp()
-        usual = targets.square().mean(0).sqrt().maximum(scales.mean(0) / 2).log()
-        fit = functional.smooth_l1_loss(values, targets / scales, beta=_SCALED_HUBER_BETA)
+        # A batch of small targets, as on a straight road, says little about the usual size.
+        usual = targets.square().mean(0).sqrt().maximum(scales.mean(0) / 2).clamp(min=_LEAST_SCALE).log()
+        fit = functional.smooth_l1_loss(values, targets / scales)
         return fit + functional.smooth_l1_loss(log_scales, usual.expand_as(log_scales))
 
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:

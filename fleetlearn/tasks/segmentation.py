@@ -20,10 +20,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-CROP = 1.0
-DICE = 1.0
-CW = 0.5
-_ZOOM = (1, 1.3)
+_ZOOM = (1.0, 1.3)
+_RARE_SHARE = 0.02  # a class with fewer of the pixels hardly weighs more
 
 
 class Segmentation(DenseKind):
@@ -61,32 +59,32 @@ class Segmentation(DenseKind):
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         from fleetlearn.tasks import views
 
-        frame = images.shape[2], images.shape[3]
-        size = (int(frame[0] * CROP), int(frame[1] * CROP))
-        chosen = views.random_views(len(y), frame, size, _ZOOM, self.spec.mirror)
-        return views.relit(views.frames_in(chosen, images, size)), views.masks_in(chosen, y, size)
+        chosen = views.random_views(images, _ZOOM, self.spec.mirror)
+        return views.relit(views.frames_in(chosen, images)), views.masks_in(chosen, y)
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
-        """Cross-entropy, and Dice's loss so that rare classes count without anybody knowing the fleet's."""
+        """Cross-entropy and Dice's loss. Rare classes weigh by the batch, since no car knows the fleet's."""
         import torch
         from torch.nn import functional
 
         classes = torch.arange(decoded.shape[1], device=decoded.device, dtype=torch.uint8)
-        pixels = (targets[:, None, ::2, ::2] == classes[:, None, None]).float()
-        shares = functional.adaptive_avg_pool2d(pixels, (decoded.shape[2], decoded.shape[3]))
-        counted, true = shares.sum(1, keepdim=True), shares.sum((0, 2, 3))
-        logs = decoded.contiguous().log_softmax(1)
-        given = logs.exp()
-        dice = (2 * (given * shares).sum((0, 2, 3)) + 1) / ((given * counted).sum((0, 2, 3)) + true + 1)
-        present = true > 0
-        w = (true / true.sum().clamp(min=1) + 0.02) ** -CW
-        entropy = -((shares * logs).sum((0, 2, 3)) * w).sum() / (true * w).sum().clamp(min=1)
-        return entropy + DICE * ((1 - dice) * present).sum() / present.sum().clamp(min=1)
+        size = [2 * side for side in decoded.shape[2:]]  # four pixels of each cell speak for it
+        pixels = (
+            functional.interpolate(targets[:, None], size, mode="nearest-exact") == classes[:, None, None]
+        )
+        shares = functional.avg_pool2d(pixels.float(), 2)
+        logs, cells = decoded.contiguous().log_softmax(1), (0, 2, 3)
+        true, given = shares.sum(cells), logs.exp()
+        weights = (true / true.sum().clamp(min=1) + _RARE_SHARE).rsqrt()
+        entropy = -((shares * logs).sum(cells) * weights).sum() / (true * weights).sum().clamp(min=1)
+        claimed = (given * shares.sum(1, keepdim=True)).sum(cells)
+        dice = (2 * (given * shares).sum(cells) + 1) / (claimed + true + 1)
+        return entropy + ((1 - dice) * (true > 0)).sum() / (true > 0).sum().clamp(min=1)
 
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
-        from torch.nn import functional
+        from fleetlearn.tasks.upsampling import upsampled
 
-        return functional.interpolate(decoded, self.spec.shape[:2], mode="bilinear").argmax(1).byte()
+        return upsampled(decoded, self.spec.shape[:2]).argmax(1).byte()
 
     @classmethod
     def answer_at(cls, outputs: Array, sizes: Sequence[tuple[int, int]]) -> Array | list[Array]:

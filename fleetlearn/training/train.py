@@ -9,7 +9,7 @@ import numpy as np
 
 from fleetlearn.models.modules import as_user_error, seeded
 from fleetlearn.models.network import Network, TaskState, network_for
-from fleetlearn.samples import Samples, shuffled_batches
+from fleetlearn.samples import Samples
 from fleetlearn.training.optimisers import Optimiser, optimiser_for
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
@@ -129,7 +129,9 @@ def run_steps(
     """Lines 3 to 13, on the weights that `network` holds. False if a loss was not finite."""
     random = np.random.default_rng(seed)
     tasks = {name: network.start_training(name) for name in samples}
-    batches = {name: tasks[name].kind.batches(data, training.batch_size, random) for name, data in samples.items()}
+    batches = {
+        name: tasks[name].kind.batches(data, training.batch_size, random) for name, data in samples.items()
+    }
     with seeded(seed):
         for step in range(training.steps):
             if step and not keep_going():

@@ -55,7 +55,7 @@ class Aggregation(Section, frozen=True):
     """`fedavg`, `momentum`, `fedadam`, or your own as `package.file:Class`.
     Unset, it is `momentum`, or `fedavg` under the rule `paper`."""
     momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.7
-    """The `momentum` optimiser's β."""
+    """The `momentum` optimiser's β. It falls to 0 as the late share of a round grows from a fifth to all."""
     server_rate: Positive | None = None
     """The server's learning rate. Unset, it is 1, or 0.01 for `fedadam`."""
     clip_ratio: NotNegative = 1.5
