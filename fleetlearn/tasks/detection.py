@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleetlearn.samples import Array, Samples
 from fleetlearn.tasks.dense import DenseKind

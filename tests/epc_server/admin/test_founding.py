@@ -36,7 +36,7 @@ def found(folder):
     result = run("init", folder, ENCODER + ROAD + WEATHER)
     assert result.exit_code == 0, result.output
     (folder / "net.onnx").unlink()
-    backbone._frozen_graph.cache_clear()
+    backbone._standardised_graph.cache_clear()
     return result.output
 
 

@@ -37,7 +37,7 @@ def model_of(folder, *lines):
 
 def misses(part, module, frames):
     """For each map, the size of the graph's error as a share of the map's spread."""
-    found = session_for(backbone.frozen_graph(part).content).run(None, {"x": frames})
+    found = session_for(backbone.source_graph(part).content).run(None, {"x": frames})
     expected = TorchBackbone(module, *part.normalisation).eval()(
         torch.tensor(frames).permute(0, 3, 1, 2) / 255
     )
@@ -56,7 +56,7 @@ def test_the_default_from_the_hub_is_close_to_float_in_8_bits_and_the_same_each_
     assert np.less(misses(PartSpec("pyramid"), module, frames), [0.1, 0.15, 0.4, 0.6]).all()
 
     graph = backbone.frozen_graph(PartSpec("pyramid"))
-    backbone._frozen_graph.cache_clear()
+    backbone._standardised_graph.cache_clear()
     assert backbone.frozen_graph(PartSpec("pyramid")) == graph
     stored = map(numpy_helper.to_array, onnx.load_from_string(graph.content).graph.initializer)
     largest = max(np.abs(each.astype(int)).max() for each in stored if each.dtype == np.int8)
