@@ -72,6 +72,7 @@ class UnitLog(EventLog):
                 lon=round(fix.lon, 7),
                 speed_mps=speed_mps,
                 heading_deg=heading_deg,
+                time_s=fix.time_s,
             )
 
     def on_hello(self, sender: str, count: int, now_s: float) -> None:

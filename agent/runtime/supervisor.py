@@ -8,7 +8,7 @@ import msgspec
 
 from agent.governor import Governor
 from agent.samples.errors import StoreError
-from agent.samples.speed_recorder import SpeedRecorder
+from agent.samples.gnss_recorder import GnssRecorder
 from agent.samples.store.inbox import empty_inbox
 from agent.samples.store.sample_store import SampleStore
 from agent.samples.store.settings import SampleSettings
@@ -33,7 +33,7 @@ class Supervisor:
         self._governor = Governor(settings.governor, unit)
         self._samples = SampleStore(unit.samples)
         self._unapplied: SampleSettings | None = settings.samples
-        self._speeds = SpeedRecorder(self._model)
+        self._speeds = GnssRecorder(self._model)
         self._storing: asyncio.Task[None] | None = None
         self._inbox_at_s, self._speeds_at_s = 0.0, time.monotonic() + SPEEDS_EVERY_S
         self._view_given_up = False

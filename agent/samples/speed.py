@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agent.samples.batch import Batch, digest
+from agent.samples.batch import Batch, digest, unlabelled
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.sources import GNSS_SPEED, SOURCES, SPEED_HORIZON_S, SPEED_WINDOW_S
 from fleetlink.protocol.geo import Fix
@@ -56,11 +56,16 @@ class EverySecond:
 
 
 class SpeedWindows:
-    """Feed it every fix. It returns the samples that the fix completes, each as a batch of one."""
+    """Feed it every fix. It returns the samples that the fix completes, each as a batch of one.
 
-    def __init__(self) -> None:
+    Without labels, there is a window for every second that has 20 s behind it.
+    """
+
+    def __init__(self, labelled: bool = True) -> None:
+        self.needs_s = SPEED_WINDOW_S + SPEED_HORIZON_S * labelled
+        self._labelled = labelled
         self._every_second = EverySecond()
-        self._seconds: deque[Second] = deque(maxlen=SPEED_WINDOW_S + SPEED_HORIZON_S)
+        self._seconds: deque[Second] = deque(maxlen=self.needs_s)
         self._stretch_s = 0
         self._group: int | None = None
 
@@ -77,14 +82,18 @@ class SpeedWindows:
         return [sample for sample in samples if sample is not None]
 
     def _step(self, second: Second) -> Batch | None:
-        if second.first or self._stretch_s == STRETCH_S:
+        if second.first or (self._labelled and self._stretch_s == STRETCH_S):
             self._seconds.clear()
             self._stretch_s, self._group = 0, None
         self._stretch_s += 1
         self._seconds.append(second)
-        if len(self._seconds) != self._seconds.maxlen or not self._seconds[SPEED_WINDOW_S - 1].measured:
+        if len(self._seconds) < self.needs_s:
             return None
         speeds = np.array([[second.speed_mps for second in self._seconds]], "<f4")
+        if not self._labelled:
+            return unlabelled(speeds)
+        if not self._seconds[SPEED_WINDOW_S - 1].measured:
+            return None
         x, y = speeds[:, :SPEED_WINDOW_S], speeds[:, -1:]
         # Only x decides. Keeping a standstill when it ends would teach that standing cars always move off.
         if x.max() < STANDING_MPS or x.max() == x.min():

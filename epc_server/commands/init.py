@@ -10,7 +10,10 @@ from fleetlink.errors import UserError
 @click.command()
 @click.argument("folder", metavar="FLEET", type=click.Path(path_type=Path))
 @click.option(
-    "--model", default="vision", show_default=True, help="`vision`, `drive`, `paper`, or a model file."
+    "--model",
+    default="vision",
+    show_default=True,
+    help="`vision`, `drive`, `path`, `paper`, or a model file.",
 )
 @click.option("--host", help="The name or address that cars dial.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(1, 65535), help=f"The broker's port.  [default: {DEFAULT_PORT}]")

@@ -80,4 +80,24 @@ class Motion(nn.Module):
         return features
 
 
-ENCODERS: dict[str, Callable[..., nn.Module]] = {"conv": Conv, "mlp": Mlp, "motion": Motion}
+class Track(nn.Module):
+    """Reads a `gnss_path` window as the present speed and each second's departure from holding it."""
+
+    def __init__(self, shape: Sequence[int], widths: Sequence[int] = (64, 64)) -> None:
+        super().__init__()
+        if len(shape) != 2 or shape[1] != 4:
+            raise ValueError("track needs a shape [seconds, 4]")
+        self.layers = Mlp([5 * (shape[0] - 1) + 1], widths)
+
+    def forward(self, track: Tensor) -> Tensor:
+        ahead, left, turn, acceleration = (track[:, 1:] - track[:, :-1]).unbind(2)
+        heading, speed = ((track[:, 1:, 2:] + track[:, :-1, 2:]) / 2).unbind(2)
+        # Where the positions disagree with the velocities, one of them lags, which tells what comes next.
+        slip = [ahead - speed * heading.cos(), left - speed * heading.sin()]
+        present = track[:, -1:, 3] / Motion.TOWN_SPEED_MPS - 1
+        changes = torch.cat([acceleration, speed * turn, 3 * turn, *slip], dim=1).clamp(-5, 5)
+        features: Tensor = self.layers(torch.cat([changes, present], dim=1))
+        return features
+
+
+ENCODERS: dict[str, Callable[..., nn.Module]] = {"conv": Conv, "mlp": Mlp, "motion": Motion, "track": Track}

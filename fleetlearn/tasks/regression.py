@@ -90,7 +90,9 @@ class Regression(TaskKind):
         return decoders.linear(features, self.width, starts_at_zero=True)
 
     def training_targets(self, y: Tensor, x: Tensor) -> Tensor:
-        return to_unit_range(y - x[:, -1:] if self._learns_the_change else y, self.spec.output_range)
+        return to_unit_range(
+            y - self._if_unchanged(x) if self._learns_the_change else y, self.spec.output_range
+        )
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         from torch.nn import functional
@@ -111,7 +113,7 @@ class Regression(TaskKind):
         if self.spec.output_range:
             low, high = self.spec.output_range
             decoded = (decoded + 1) * ((high - low) / 2) + low
-        return decoded + x[:, -1:] if self._learns_the_change else decoded
+        return decoded + self._if_unchanged(x) if self._learns_the_change else decoded
 
     def errors(self, outputs: Array, y: Array) -> Errors:
         misses = np.abs(outputs.astype(np.float64) - y)
@@ -125,4 +127,7 @@ class Regression(TaskKind):
     @property
     def _learns_the_change(self) -> bool:
         """A forecast then starts out as "nothing changes", which is already a fair guess."""
-        return SOURCES[self.spec.source].is_forecast
+        return bool(SOURCES[self.spec.source].if_unchanged)
+
+    def _if_unchanged(self, x: Tensor) -> Tensor:
+        return x.flatten(1)[:, -1:] * x.new_tensor(SOURCES[self.spec.source].if_unchanged)

@@ -30,6 +30,12 @@ def moved(fix: Fix, east_m: float, north_m: float) -> Fix:
     return fix._replace(lat=fix.lat + math.degrees(north_m / EARTH_RADIUS_M), lon=(lon + 180) % 360 - 180)
 
 
+def offset_m(origin: Fix, fix: Fix) -> tuple[float, float]:
+    """East and north. The inverse of `moved`."""
+    east = math.radians((fix.lon - origin.lon + 180) % 360 - 180) * math.cos(math.radians(origin.lat))
+    return east * EARTH_RADIUS_M, math.radians(fix.lat - origin.lat) * EARTH_RADIUS_M
+
+
 def heading_gap_deg(a: Fix, b: Fix) -> float | None:
     if a.heading_deg is None or b.heading_deg is None:
         return None

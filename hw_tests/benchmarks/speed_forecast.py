@@ -1,43 +1,31 @@
 """Does a fleet forecast speed better than each car alone, and than holding the present speed?"""
 
 import json
-import os
-import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 import numpy as np
-from msgspec.structs import replace
 
 from agent.samples import Batch
 from agent.samples.speed import SpeedWindows
-from agent.trainer.inputs import JobInputs
-from agent.trainer.jobs import CarState, run_job
-from epc_server.core.aggregation import optimizer_for
-from epc_server.core.issuer import evidence_caps
-from fleetlearn.model_file import load_model
-from fleetlearn.models.network import initial_encoder, network_for
-from fleetlearn.samples import Array, ArraySamples
-from fleetlearn.training.evaluate import evaluate
-from fleetlearn.training.process import prepare_for_training
-from fleetlink.config.fleet import FleetSettings
+from agent.serving.inference import ServedModel
+from fleetlearn.samples import Array
 from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
-from fleetlink.protocol.jobs import TrainJob
-from fleetlink.weights.codec import Coded, decode_parts, encode_parts
-from fleetlink.weights.layout import Parts
-from hw_tests.datasets.splits import with_holdout
+from fleetlink.io.extras import naming_extra
+from hw_tests.benchmarks.forecasts import earlier_and_later, served_after
+from hw_tests.datasets import joined
 
 PARKED_S = 300  # a longer gap in the log starts a new trip
-EARLIER_SHARE = 0.7
 FEWEST_WINDOWS = 100
 
 
 @dataclass(frozen=True)
 class CarTrips:
     earlier: Batch
-    later: ArraySamples
+    later: Batch
 
 
 def read_trips(file: Path) -> list[list[Batch]]:
@@ -64,67 +52,28 @@ def _windows(times_s: Array, speeds: Array) -> Batch | None:
     return _joined([made for fix in fixes for made in cutter.feed_speed(*fix)])
 
 
-def _joined(pieces: list[Batch]) -> Batch | None:
-    return Batch(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else None
+def _joined(pieces: Sequence[Batch]) -> Batch | None:
+    return joined(pieces) if pieces else None
 
 
 def split_by_time(fleet: list[list[Batch]], validate: bool, most: int | None) -> list[CarTrips]:
-    """Leaves out cars with too little on either side. To validate, the earlier trips are split again."""
+    """Leaves out cars with too little on either side."""
     cars = []
-    for all_trips in fleet:
-        trips = all_trips[: int(EARLIER_SHARE * len(all_trips))] if validate else all_trips
-        cut = int(EARLIER_SHARE * len(trips))
-        earlier, later = _joined(trips[:cut]), _joined(trips[cut:])
+    for trips in fleet:
+        earlier, later = map(_joined, earlier_and_later(trips, validate))
         if earlier and later and min(len(earlier.y), len(later.y)) >= FEWEST_WINDOWS:
-            cars.append(CarTrips(Batch(*(each[:most] for each in earlier)), ArraySamples(later.x, later.y)))
+            cars.append(CarTrips(Batch(*(each[:most] for each in earlier)), later))
     return cars
 
 
-def errors_after(cars: list[CarTrips], rounds: int, seed: int, together: bool) -> list[float]:
-    """The product's trainer, weights, codec and server optimiser, on links that lose nothing."""
-    model, settings = load_model("vision", seed), FleetSettings()
-    model = replace(model, tasks={"speed": model.tasks["speed"]})
-    layout, encoder = initial_encoder(model)
-    part, optimizer = model.tasks["speed"].part, optimizer_for(settings.aggregation)
-    states, splits = [CarState()] * len(cars), [_with_holdout(car.earlier) for car in cars]
-    residual: dict[int | str, Coded] = {}
-    optimizer_state: Parts = {}
-
-    def sent(values: Array, sender: int | str) -> Array:
-        coded, residual[sender] = encode_parts(
-            {part: values}, residual.get(sender, {}), layout, settings.codec
-        )
-        return decode_parts(coded, layout)[part]
-
-    for step in range(rounds):
-        job = TrainJob(step, step, 0, model, settings.training, layout, encoder, solo=not together)
-        updates, evidence = [], []
-        for index, (samples, holdout) in enumerate(splits):
-            inputs = JobInputs(
-                {"speed": samples}, {"speed": holdout}, (seed * rounds + step) * len(cars) + index, os.urandom
-            )
-            result, states[index] = run_job(job, states[index], inputs)
-            updates.append(sent(result.parts[part] - encoder[part], index))
-            evidence.append(result.evidence[part])
-        if together:
-            cap = evidence_caps({part: statistics.median_low(evidence)}, settings)[part]
-            mean = np.average(updates, axis=0, weights=np.minimum(evidence, cap)).astype(np.float32)
-            change, optimizer_state = optimizer.step(mean, optimizer_state)
-            encoder = encoder | {part: encoder[part] + sent(change, "epc")}
-    scores = [
-        evaluate(network_for(model), "speed", state.served("speed").weights, car.later)
-        for state, car in zip(states, cars, strict=True)
-    ]
-    return [np.nan if score.error is None else score.error for score in scores]
-
-
-def _with_holdout(samples: Batch) -> list[ArraySamples]:
-    return [ArraySamples(x, y) for x, y, _ in with_holdout(samples)]
+def _error_mps(served: ServedModel, car: CarTrips) -> float:
+    return float(np.abs(served.predict(car.later.x) - car.later.y).mean())
 
 
 def compare(cars: list[CarTrips], rounds: int, seed: int) -> dict[str, float]:
     holding = np.array([np.abs(car.later.y - car.later.x[:, -1:]).mean() for car in cars])
-    alone, fleet = (np.array(errors_after(cars, rounds, seed, together)) for together in (False, True))
+    served = served_after("vision", "speed", [car.earlier for car in cars], rounds, seed)
+    alone, fleet = (np.array(list(map(_error_mps, served[method], cars))) for method in ("alone", "fleet"))
     return {
         "cars": len(cars),
         "rounds": rounds,
@@ -139,10 +88,11 @@ def compare(cars: list[CarTrips], rounds: int, seed: int) -> dict[str, float]:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--rounds", type=click.IntRange(min=1), default=40, show_default=True)
-@click.option("--seed", type=click.IntRange(min=0), default=1, show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=1, show_default=True)
 @click.option("--windows", type=click.IntRange(min=1), help="Train on only each car's first windows.")
 @click.option("--validate", is_flag=True, help="Leave the later trips unseen, for tuning.")
 @json_option
+@naming_extra("bench")
 def command(file: Path, rounds: int, seed: int, windows: int | None, validate: bool, as_json: bool) -> None:
     """Forecast speed 5 s ahead, trained on each car's earlier trips and tested on its later ones.
 
@@ -153,7 +103,6 @@ def command(file: Path, rounds: int, seed: int, windows: int | None, validate: b
         raise UserError(
             f"{file} has fewer than two cars with {FEWEST_WINDOWS} windows on both sides of the split."
         )
-    prepare_for_training()
     figures = compare(cars, rounds, seed)
     if as_json:
         click.echo(json.dumps(figures))

@@ -69,6 +69,9 @@ class Trainers:
         """A car that was trained elsewhere, to be scored with the others."""
         self.samples_of[car], self._kept[car] = owner, kept
 
+    def serves(self, car: str, task: str, shared: Parts) -> Serves:
+        return self._method.serves(task, shared, self._kept[car])
+
     def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Scored]]]:
         """By task, then by car. `on` is `mapped_samples.TEST` or `mapped_samples.CURVE`."""
         return {
@@ -95,13 +98,11 @@ class Trainers:
         cars: dict[str, dict[str, Serves]] = {}
         for car, owner in self.samples_of.items():
             for task in self._tasks.get(owner, ()):
-                cars.setdefault(task, {})[car] = self._method.serves(task, shared, self._kept[car])
+                cars.setdefault(task, {})[car] = self.serves(car, task, shared)
         for task, served in cars.items():
             if network_for(self._method.model).tasks[task].is_shared:
                 for car in (car for car, owner in self.samples_of.items() if not self._tasks.get(owner)):
-                    served[car] = replace(
-                        self._method.serves(task, shared, self._kept[car]), has_samples=False
-                    )
+                    served[car] = replace(self.serves(car, task, shared), has_samples=False)
         return cars
 
 

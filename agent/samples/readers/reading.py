@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from agent.samples.batch import Array, Batch, has_places, printable
+from agent.samples.gnss_windows import WINDOWS
 from agent.samples.readers.request import Hints, Request
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit, UserError
@@ -58,7 +59,7 @@ def read_batches(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch
 
 def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     # Imported here, since the daemon loads this package and has no use for Pillow.
-    from agent.samples.readers import arrays, folders, images, tables
+    from agent.samples.readers import arrays, drives, folders, images, tables
     from agent.samples.readers.annotated import dense, values
 
     suffix = path.suffix.lower()
@@ -66,8 +67,10 @@ def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         raise Unfit("this is a pipe or a device. Save the data to a file first")
     if request.labelled and has_places(spec) and suffix not in (".npz", ".zip"):
         return dense.read_dense(path, spec, request)
+    if drives.is_drive(path, spec):
+        return drives.read_drive(path, spec, request)
     if path.is_dir() and spec.input == "signal":
-        return tables.read_csv_files(folders.files_under(path), spec, request)
+        return tables.read_signal_files(folders.files_under(path), spec, request)
     if path.is_dir() or suffix in images.SUFFIXES:
         return folders.read_images(path, spec, request)
     if suffix in (*tables.SUFFIXES, ".txt", ".dat"):
@@ -79,4 +82,6 @@ def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         return arrays.read_npy(path, spec, request.labelled)
     if "idx" in path.name.lower() or "ubyte" in path.name.lower():
         return arrays.read_idx(path, spec, request.labelled)
+    if spec.source in WINDOWS:
+        raise Unfit("it holds no position. Give NMEA sentences with a fix, a GPX track, or a unit's logs")
     raise Unfit("this kind of file is not read. Give npz, idx, CSV, or JPEG, PNG or PPM images in folders")

@@ -2,18 +2,15 @@
 
 import math
 import re
-from collections import deque
 from collections.abc import Iterator
 
-import numpy as np
-
-from agent.samples.batch import CUT_OFF, Batch, Skipped, unlabelled
+from agent.samples.batch import CUT_OFF, Batch, Skipped
 from agent.samples.readers.clock import Clock, time_columns
 from agent.samples.readers.request import Hints, Request
 from agent.samples.readers.sheet import Sheet
-from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, MPS_PER_UNIT, EverySecond, SpeedWindows, takes_speed
+from agent.samples.speed import MAX_GAP_S, MAX_SPEED_MPS, MPS_PER_UNIT, SpeedWindows, takes_speed
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.config.sources import SPEED_HORIZON_S, SPEED_WINDOW_S
+from fleetlink.config.sources import SPEED_WINDOW_S
 from fleetlink.errors import Unfit
 
 _PER = "_?(?:per_?|p)?"
@@ -71,22 +68,13 @@ class SpeedLog:
         return f"speed: {self._sheet.title(self._column)} in {self._unit}; time: {self._clock.describe()}"
 
     def samples(self, request: Request) -> Iterator[Batch]:
-        """Without labels, there is a window for every second that has 20 s behind it."""
-        every_second, windows, labelled = EverySecond(), SpeedWindows(), request.labelled
-        recent: deque[float] = deque(maxlen=SPEED_WINDOW_S)
-        made = 0
+        windows, made = SpeedWindows(request.labelled), 0
         for time_s, speed_mps in self._measurements(request.skipped):
-            samples = windows.feed_speed(time_s, speed_mps) if labelled else []
-            for second in [] if labelled else every_second.feed(time_s, speed_mps):
-                if second.first:
-                    recent.clear()
-                recent.append(second.speed_mps)
-                if len(recent) == SPEED_WINDOW_S:
-                    samples.append(unlabelled(np.array([recent], "<f4")))
+            samples = windows.feed_speed(time_s, speed_mps)
             made += len(samples)
             yield from samples
         if not made:
-            needed = f"{SPEED_WINDOW_S + SPEED_HORIZON_S} s of driving" if labelled else f"{SPEED_WINDOW_S} s"
+            needed = f"{windows.needs_s} s{' of driving' * request.labelled}"
             request.skipped.note(
                 f"without {needed} in time order and free of gaps over {MAX_GAP_S} s", self._pace()
             )

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from agent.samples.batch import CUT_OFF, Batch, Skipped, batch_size, digest, group_of, unlabelled
-from agent.samples.readers import speed_log
+from agent.samples.gnss_windows import WINDOWS
+from agent.samples.readers import drives, speed_log
 from agent.samples.readers.cells import column_name, is_missing
 from agent.samples.readers.columns import TARGET, Columns, Y, choose_columns
 from agent.samples.readers.request import Request
@@ -25,10 +26,13 @@ WINDOWS_PER_GROUP = 10  # neighbouring windows of a log are alike
 MAX_GAP_STEPS = 2.5  # lets jitter and one lost row through
 
 
-def read_csv_files(files: Iterable[Path], spec: TaskSpec, request: Request) -> Iterator[Batch]:
+def read_signal_files(files: Iterable[Path], spec: TaskSpec, request: Request) -> Iterator[Batch]:
     for file in files:
+        if spec.source in WINDOWS and drives.is_drive(file, spec):
+            yield from drives.read_drive(file, spec, request)
+            continue
         if file.suffix.lower() not in SUFFIXES or not file.is_file():
-            request.skipped.note("not CSV", file)
+            request.skipped.note("neither CSV nor a drive" if spec.source in WINDOWS else "not CSV", file)
             continue
         within = Skipped()
         try:

@@ -2,8 +2,8 @@ import msgspec
 import numpy as np
 import pytest
 
+from agent.samples.gnss_recorder import GnssRecorder
 from agent.samples.speed import SpeedWindows
-from agent.samples.speed_recorder import SpeedRecorder
 from agent.samples.store.sample_store import SampleStore
 from fleetlink.protocol.geo import Fix
 from tests.agent.samples.tasks import MODEL, SIGNS
@@ -67,7 +67,7 @@ def test_groups_share_no_measurement():
 
 
 def test_the_recorder_stores_a_drive_in_one_write_once_the_model_asks_for_it(unit):
-    recorder = SpeedRecorder(msgspec.structs.replace(MODEL, tasks={"signs": SIGNS}))
+    recorder = GnssRecorder(msgspec.structs.replace(MODEL, tasks={"signs": SIGNS}))
     store = SampleStore(unit.samples)
     for time_s in range(100):
         if time_s == 50:

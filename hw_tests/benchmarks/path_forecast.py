@@ -1,0 +1,160 @@
+"""Does a fleet forecast a car's path better than each car alone, and than dead reckoning?"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
+
+import click
+import numpy as np
+
+from agent.samples.batch import Array, Batch, Skipped
+from agent.samples.path import PathWindows
+from agent.samples.readers.drives import fixes_in
+from fleetlink.config.sources import PATH_HORIZON_S
+from fleetlink.errors import UserError
+from fleetlink.io.cli import json_option
+from fleetlink.io.extras import naming_extra
+from fleetlink.protocol.geo import Fix, distance_m
+from hw_tests.benchmarks.forecasts import earlier_and_later, served_after
+from hw_tests.datasets import in_order, joined
+from hw_tests.mobility.sumo_drive import SumoDrive
+
+PARKED_S = 300  # a longer gap starts a new drive
+OTHER_VEHICLE_M = 60  # in one step of SUMO. The bench's car has then gone on to follow another vehicle
+METHODS = {
+    "holding": "holding speed and heading",
+    "ctra": "constant turn rate and acceleration",
+    "alone": "training alone",
+    "fleet": "the fleet",
+}
+_STEPS_A_SECOND = 20
+
+Split = tuple[list[Batch], dict[str, Batch]]
+"""Each car's training samples, and the test samples by where they come from."""
+
+
+def recorded(files: Iterable[Path], cars: int, validate: bool) -> Split:
+    """The earlier drives are dealt to the cars in equal runs."""
+    drives = [
+        (file.name, drive)
+        for file in files
+        for drive in _drives(fixes_in(file, Skipped()), lambda a, b: _time_s(b) - _time_s(a) > PARKED_S)
+    ]
+    earlier, later = earlier_and_later(drives, validate)
+    if sum(len(drive.y) for _, drive in earlier) < cars:
+        raise UserError(f"too few drives to train on and test: {len(drives)}. Name more files.")
+    tests = {name: joined(drive for of, drive in later if of == name) for name, _ in later}
+    return in_order(joined(drive for _, drive in earlier), cars), tests
+
+
+def simulated(config: Path, cars: int, duration_s: float, seed: int, validate: bool) -> Split:
+    """Each car trains on its own earlier trips. All are tested on all the later ones."""
+    ground, frames = SumoDrive(config.absolute(), cars, seed).start()
+    with closing(frames):
+        moments = list(takewhile(lambda moment: moment[0] < duration_s, frames))
+    train, test = [], list[Batch]()
+    for car in range(cars):
+        fixes = (ground.fix(*poses[car].tolist())._replace(time_s=time_s) for time_s, poses in moments)
+        trips = list(_drives(fixes, lambda a, b: distance_m(a, b) > OTHER_VEHICLE_M))
+        earlier, later = earlier_and_later(trips, validate)
+        if not earlier:
+            raise UserError(f"a car made too few trips in {duration_s:g} s. Raise --duration.")
+        train.append(joined(earlier))
+        test += later
+    return train, {config.name: joined(test)}
+
+
+def _time_s(fix: Fix) -> float:
+    return fix.time_s or 0
+
+
+def _drives(fixes: Iterable[Fix], is_break: Callable[[Fix, Fix], bool]) -> Iterator[Batch]:
+    windows, samples, before = PathWindows(), list[Batch](), None
+    for fix in fixes:
+        if before and is_break(before, fix):
+            yield from [joined(samples)] if samples else []
+            windows, samples = PathWindows(), []
+        samples += windows.feed(fix, 0)
+        before = fix
+    yield from [joined(samples)] if samples else []
+
+
+def dead_reckoning(x: Array, turns_and_accelerates: bool) -> Array:
+    """At the last second's rates, or with both at zero. A car that brakes to a stop stays there."""
+    turn_rate, acceleration = ((x[:, -1, 2:] - x[:, -2, 2:]) * turns_and_accelerates).T[:, :, None]
+    times_s = (np.arange(PATH_HORIZON_S * _STEPS_A_SECOND) + 0.5) / _STEPS_A_SECOND
+    speeds = np.maximum(0, x[:, -1, 3:] + acceleration * times_s)
+    places = np.cumsum(speeds * np.exp(1j * turn_rate * times_s), 1) / _STEPS_A_SECOND
+    each_second = places[:, _STEPS_A_SECOND - 1 :: _STEPS_A_SECOND]
+    return np.stack([each_second.real, each_second.imag], 2).reshape(len(x), -1)
+
+
+def misses_m(forecasts: list[Array], y: Array) -> list[float]:
+    """The mean distance from the true place after each second, over the cars and the samples."""
+    misses = (np.array(forecasts) - y).reshape(-1, PATH_HORIZON_S, 2)
+    return [float(mean) for mean in np.linalg.norm(misses, axis=2).mean(0)]
+
+
+def compare(split: Split, model: str, rounds: int, seed: int) -> dict[str, dict[str, list[float]]]:
+    """By test set, then by method."""
+    served, figures = served_after(model, "path", split[0], rounds, seed), {}
+    for name, (x, y, _) in split[1].items():
+        forecasts = {"holding": [dead_reckoning(x, False)], "ctra": [dead_reckoning(x, True)]}
+        forecasts |= {method: [car.predict(x) for car in cars] for method, cars in served.items()}
+        figures[name] = {method: misses_m(forecasts[method], y) for method in METHODS}
+    return figures
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(True, dir_okay=False, path_type=Path)
+)
+@click.option("--cars", type=click.IntRange(2, 200), default=6, show_default=True)
+@click.option("--rounds", type=click.IntRange(min=1), default=40, show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=1, show_default=True)
+@click.option(
+    "--duration", type=click.IntRange(min=1), default=1800, show_default=True, help="Of SUMO, in s."
+)
+@click.option("--model", default="path", show_default=True, help="Or a model file with the task `path`.")
+@click.option("--validate", is_flag=True, help="Leave the later drives unseen, for tuning.")
+@json_option
+@naming_extra("bench")
+def command(
+    files: tuple[Path, ...],
+    cars: int,
+    rounds: int,
+    seed: int,
+    duration: int,
+    model: str,
+    validate: bool,
+    as_json: bool,
+) -> None:
+    """Forecast the next 3 s of a car's path, trained on the earlier drives and tested on the later ones.
+
+    FILE is NMEA, GPX or a unit's log, in the order to split them in. Or it is one .sumocfg to simulate.
+    """
+    is_simulated = any(file.suffix.lower() == ".sumocfg" for file in files)
+    if is_simulated and len(files) > 1:
+        raise UserError("simulated and recorded drives are measured apart. Name the .sumocfg alone.")
+    split = (
+        simulated(files[0], cars, duration, seed, validate)
+        if is_simulated
+        else recorded(files, cars, validate)
+    )
+    figures, drives = compare(split, model, rounds, seed), "simulated" if is_simulated else "recorded"
+    trained_on = sum(len(car.y) for car in split[0])
+    if as_json:
+        tests = {name: {"samples": len(split[1][name].y), "misses_m": each} for name, each in figures.items()}
+        click.echo(json.dumps({"drives": drives, "training_samples": trained_on, "tests": tests}))
+        return
+    click.echo(f"{cars} cars trained for {rounds} rounds on {trained_on:,} samples of {drives} drives.")
+    for name, misses in figures.items():
+        click.echo(
+            f"{name}, {len(split[1][name].y):,} unseen samples. Metres off after 1, 2 and 3 s, and their mean:"
+        )
+        for method, label in METHODS.items():
+            mean_m, holding_m = np.mean(misses[method]), np.mean(misses["holding"])
+            change = "" if method == "holding" else f"  {mean_m / holding_m - 1:+.0%}"
+            click.echo(f"  {label:<36}{''.join(f'{m:7.2f}' for m in [*misses[method], mean_m])}{change}")

@@ -1,0 +1,3 @@
+from hw_tests.benchmarks.path_forecast import command
+
+__all__ = ["command"]
