@@ -83,21 +83,30 @@ class Motion(nn.Module):
 class Track(nn.Module):
     """Reads a `gnss_path` window as the present speed and each second's departure from holding it."""
 
+    WALKING_MPS = 3.0
+    DAMPING = 0.1  # so the decoder first learns from the changes themselves, which takes little data
+    MOST = 5.0  # of any change. More is a receiver's glitch
+
     def __init__(self, shape: Sequence[int], widths: Sequence[int] = (64, 64)) -> None:
         super().__init__()
         if len(shape) != 2 or shape[1] != 4:
             raise ValueError("track needs a shape [seconds, 4]")
-        self.layers = Mlp([5 * (shape[0] - 1) + 1], widths)
+        self.layers = Mlp([5 * (shape[0] - 1) + 2], widths)
 
     def forward(self, track: Tensor) -> Tensor:
         ahead, left, turn, acceleration = (track[:, 1:] - track[:, :-1]).unbind(2)
         heading, speed = ((track[:, 1:, 2:] + track[:, :-1, 2:]) / 2).unbind(2)
-        # Where the positions disagree with the velocities, one of them lags, which tells what comes next.
-        slip = [ahead - speed * heading.cos(), left - speed * heading.sin()]
-        present = track[:, -1:, 3] / Motion.TOWN_SPEED_MPS - 1
-        changes = torch.cat([acceleration, speed * turn, 3 * turn, *slip], dim=1).clamp(-5, 5)
-        features: Tensor = self.layers(torch.cat([changes, present], dim=1))
-        return features
+        # Where the steps disagree with the velocities, one of them lags, which tells what comes next.
+        along = torch.cat([acceleration, ahead - speed * heading.cos()], 1).clamp(-self.MOST, self.MOST)
+        across = torch.cat([speed * turn, 3 * turn, left - speed * heading.sin()], 1).clamp(
+            -self.MOST, self.MOST
+        )
+        pace = track[:, -1:, 3] / self.WALKING_MPS
+        present = torch.cat([pace - 3, 2 * (-pace).exp()], 1)
+        # A bend to the left teaches the same bend to the right, so each track is also read in a mirror.
+        seen, mirrored = (self.layers(torch.cat([along, side, present], 1)) for side in (across, -across))
+        learnt = self.DAMPING * torch.cat([seen + mirrored, seen - mirrored], 1)
+        return torch.cat([learnt, along, across], 1)
 
 
 ENCODERS: dict[str, Callable[..., nn.Module]] = {"conv": Conv, "mlp": Mlp, "motion": Motion, "track": Track}

@@ -5,7 +5,7 @@ from typing import Literal
 
 SPEED_WINDOW_S = 20
 SPEED_HORIZON_S = 5
-PATH_HISTORY_S = 6
+PATH_HISTORY_S = 4
 PATH_HORIZON_S = 3
 
 SourceName = Literal["user", "gnss_speed", "gnss_path"]

@@ -111,7 +111,7 @@ def compare(split: Split, model: str, rounds: int, seed: int) -> dict[str, dict[
 @click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(True, dir_okay=False, path_type=Path)
 )
-@click.option("--cars", type=click.IntRange(2, 200), default=6, show_default=True)
+@click.option("--cars", type=click.IntRange(2, 200), default=4, show_default=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=40, show_default=True)
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=1, show_default=True)
 @click.option(
@@ -152,7 +152,7 @@ def command(
     click.echo(f"{cars} cars trained for {rounds} rounds on {trained_on:,} samples of {drives} drives.")
     for name, misses in figures.items():
         click.echo(
-            f"{name}, {len(split[1][name].y):,} unseen samples. Metres off after 1, 2 and 3 s, and their mean:"
+            f"{name}, {len(split[1][name].y):,} unseen samples. Metres off at 1, 2 and 3 s, and the mean:"
         )
         for method, label in METHODS.items():
             mean_m, holding_m = np.mean(misses[method]), np.mean(misses["holding"])
