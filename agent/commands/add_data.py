@@ -38,6 +38,7 @@ def command(
     PATH is an .npz file with x and y, a folder with a folder of images per class, GTSRB as it is
     published, an idx file of images, or CSV for signals. For masks and boxes it is a folder of
     frames, a list of them, or a COCO file. For values it is a CSV file that names images.
+    For a forecast from GNSS it is an NMEA or GPX file, or a unit's logs folder.
     A COLUMN is a name, or a number from 1.
     """
     from contextlib import closing

@@ -43,6 +43,8 @@ def is_log_for(task: TaskSpec, sheet: Sheet, hints: Hints) -> bool:
 
 def hint(task: TaskSpec) -> str:
     """Ends the error about a sheet that does not fit the task."""
+    if task.source == "gnss_path":
+        return ". A recorded drive is NMEA with a fix, GPX, or a unit's log"
     return ". A speed log needs the columns time and speed_mps" if takes_speed(task) else ""
 
 

@@ -45,5 +45,5 @@ def test_a_wrong_file_is_explained(text, cause, tmp_path):
 
 
 def test_an_unknown_name_lists_the_built_in_models():
-    with pytest.raises(UserError, match="paper, vision"):
+    with pytest.raises(UserError, match="paper, path, vision"):
         load_model("visoin", 0)
