@@ -13,6 +13,7 @@ Makes a folder that installs a unit with no network. Run it in the source folder
   --pin NAME==VERSION   choose wheels that work with this, such as the board's own numpy==2.2.6 (repeatable)
   --model-package PATH  your model's wheel or source folder, with what it depends on (repeatable)
   --privacy             add Opacus, for install.sh --privacy
+  --sensors             add the libraries for a camera, CAN and ROS bags, for install.sh --sensors
   --server              add what the server needs
 END
 }
@@ -26,7 +27,7 @@ out='' version='' machine=aarch64 extra='' pins=() model_packages=()
 while (($#)); do
     case $1 in
         -h | --help) usage; exit ;;
-        --server | --privacy) extra+=${extra:+,}${1#--} ;;
+        --server | --privacy | --sensors) extra+=${extra:+,}${1#--} ;;
         --python-version | --machine | --pin | --model-package)
             [[ ${2:-} ]] || fail "$1 needs a value. See --help."
             case $1 in

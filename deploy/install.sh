@@ -14,6 +14,7 @@ Installs a unit or the server as a systemd service, or upgrades it and keeps its
   --model-package PATH  your model's wheel or source folder; upgrades keep it (repeatable)
   --car-user NAME       let this Unix user read models and add samples (repeatable)
   --privacy             add Opacus, which privacy.epsilon needs; upgrades keep it
+  --sensors             add the libraries that read a camera, CAN and ROS bags; upgrades keep them
   --python PATH         the Python that has the board's torch and onnxruntime (default: python3)
   --root DIR            a trial: install below DIR, start nothing and leave this system as it is
 END
@@ -23,12 +24,13 @@ fail() { echo "Error: $*" >&2; exit 1; }
 
 read_arguments() {
     name=vehicle-agent requirement=vehicle-agent marker=agent.toml
-    folder='' root='' privacy='' python=python3 model_packages=() car_users=()
+    folder='' root='' privacy='' sensors='' python=python3 model_packages=() car_users=()
     while (($#)); do
         case $1 in
             -h | --help) usage; exit ;;
             --server) name=epc-server requirement='vehicle-agent[server]' marker=epc.toml ;;
             --privacy) privacy=yes ;;
+            --sensors) sensors=yes ;;
             --model-package | --car-user | --python | --root)
                 [[ ${2:-} ]] || fail "$1 needs a value. See --help."
                 case $1 in
@@ -72,6 +74,7 @@ check() {
         [[ $(id_in passwd "$user") ]] || fail "there is no user $user in $root/etc/passwd."
     done
     [[ -z $privacy || $name == vehicle-agent ]] || fail "--privacy is for a unit, not for the server."
+    [[ -z $sensors || $name == vehicle-agent ]] || fail "--sensors is for a unit, not for the server."
     [[ ! -d $here/wheels ]] || check_bundle
 }
 
@@ -96,7 +99,7 @@ build_release() {
     trap '[[ $prefix/current -ef $release ]] || rm -rf "$release"' EXIT
     chmod 755 "$release"
     echo "Building $release"
-    local own constraints=$release/constraints.txt
+    local own extras='' constraints=$release/constraints.txt
     if [[ -d $here/wheels ]]; then
         # The bundle brings pip, since a fresh Ubuntu has none and cannot fetch it offline.
         "$python" -m venv --without-pip "$release"
@@ -118,9 +121,14 @@ build_release() {
         grep -q "^$package" "$constraints" || grep "^$package" "$here/constraints.txt" >>"$constraints"
     done
     if [[ $privacy || -e $prefix/current/with-privacy ]]; then
-        privacy=yes requirement='vehicle-agent[privacy]'
+        privacy=yes extras=privacy
         touch "$release/with-privacy"
     fi
+    if [[ $sensors || -e $prefix/current/with-sensors ]]; then
+        sensors=yes extras+=${extras:+,}sensors
+        touch "$release/with-sensors"
+    fi
+    requirement+=${extras:+[$extras]}
     collect_model_packages
     pip install --no-deps --ignore-installed "${own[0]}" || fail "cannot install ${own[0]}; see above."
     pip install --no-warn-conflicts --constraint "$constraints" "$requirement @ $(as_url "${own[0]}")" \
@@ -131,6 +139,8 @@ build_release() {
 try_release() {
     "$release/bin/python" -I -m fleetlearn.self_test ${privacy:+--privacy} ||
         fail "${privacy:+Opacus, }torch or onnxruntime does not run on this board; see above. Nothing was changed."
+    [[ -z $sensors ]] || "$release/bin/python" -I -c 'import av, can, cantools, rosbags.highlevel' ||
+        fail "the sensors' libraries do not load on this board; see above. Nothing was changed."
     if [[ $name == vehicle-agent ]] && "$python" -I -c 'import cv2' 2>/dev/null; then
         "$release/bin/python" -I -c 'import cv2' ||
             fail "the board's OpenCV does not load beside the new packages; see above. Nothing was changed."

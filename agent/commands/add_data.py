@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from agent.home import home_option
-from agent.samples.readers.options import hint_options, label_options
+from agent.samples.readers.options import drive_options, hint_options, label_options
 from agent.samples.readers.request import Hints, Request
 from fleetlink.errors import UserError
 from fleetlink.io.unit_folder import UnitFolder
@@ -22,6 +22,7 @@ from fleetlink.io.unit_folder import UnitFolder
     "--unlabelled", is_flag=True, help="Leave the frames to the task's teacher, even if they have labels."
 )
 @label_options
+@drive_options
 @hint_options
 @home_option
 def command(
@@ -39,6 +40,7 @@ def command(
     published, an idx file of images, or CSV for signals. For masks and boxes it is a folder of
     frames, a list of them, or a COCO file. For values it is a CSV file that names images.
     For a forecast from GNSS it is an NMEA or GPX file, or a unit's logs folder.
+    It may also be a video with --can, --dbc and --signal, or a ROS bag with --signal.
     A COLUMN is a name, or a number from 1.
     """
     from contextlib import closing

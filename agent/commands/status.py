@@ -58,6 +58,12 @@ def command(unit: UnitFolder, as_json: bool) -> None:
         rows.append(
             ("cellular", f"{today['used_bytes'] / 1e6:.2f} of {today['budget_bytes'] / 1e6:g} MB today")
         )
+    if recorder := status.get("recorder"):
+        rows += [
+            (name, f"{each['state']}, {each['read']:,} read") for name, each in recorder["sensors"].items()
+        ]
+        rows += [("recorded", f"{count:,} frames for {task}") for task, count in recorder["kept"].items()]
+        rows += [("unreadable", f"{count:,} {what}") for what, count in recorder["unreadable"].items()]
     rows += [("serves", f"{task} {served_text(each)}") for task, each in status["served"].items()]
     rows += [("problem", problem) for problem in status["problems"]]
     rows += [("waiting for", reason) for reason in status["waiting_for"]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from agent.doctor import board, learning, links, training
+from agent.doctor import board, learning, links, sensors, training
 from agent.doctor.finding import Examination, Finding, failed
 from agent.runtime.status import unit_status
 from agent.settings import load_settings
@@ -17,6 +17,9 @@ CHECKS: dict[str, Callable[[Examination], Finding]] = {
     "radio": links.radio,
     "neighbours": links.neighbours,
     "fix": board.fix,
+    "camera": sensors.camera,
+    "CAN": sensors.can,
+    "labels": sensors.labels,
     "data": learning.data,
     "model": learning.model_code,
     "training": training.self_test,

@@ -18,10 +18,10 @@ _BOARD_NAMES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/produc
 
 
 def describe_unit(identity: Identity, settings: UnitSettings) -> dict[str, Any]:
-    """Reports get published, so it gives no path, and no address of the position source or the broker."""
+    """Reports get published, so it gives no path, and no address of a sensor or the broker."""
     table = to_builtins(settings)
     table["position"]["source"] = source_kind(settings)
-    del table["uplink"]["broker"]
+    del table["uplink"]["broker"], table["camera"]["source"], table["can"]["source"], table["can"]["dbc"]
     described = {
         "fleet": identity.credentials.epc_key.hex(),
         "software": f"vehicle-agent {version('vehicle-agent')}",

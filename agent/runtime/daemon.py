@@ -103,6 +103,7 @@ class Daemon(Driver[Vehicle]):
     def status(self) -> Status:
         status = describe(self.core, self._fix, asyncio.get_running_loop().time())
         status["overrides"] = list(self._overrides)  # so that `doctor` checks the settings in force
+        status["recorder"] = self._supervisor.recorder.status()
         if self.storage_problem is not None:
             status["waiting_for"] = [self.storage_problem]
         if self.mqtt is not None:
@@ -163,6 +164,7 @@ class Daemon(Driver[Vehicle]):
         position = self._source.problem if self._settings.position.source != "off" else None
         problems = (*links, position, self._supervisor.problem, self._frozen_problem)
         faults = tuple(f"a remedy: {each}" for each in problems if each)
+        faults += self._supervisor.recorder.waiting_for
         tasks, holds = self._supervisor.tasks, self._supervisor.holds
         return Conditions(
             bool(tasks), holds, spent + faults, self._link_bytes(), bool(spent), tasks, self._unsound

@@ -7,6 +7,7 @@ from contextlib import closing
 import msgspec
 
 from agent.governor import Governor
+from agent.recorder.parent import Recorder
 from agent.samples.errors import StoreError
 from agent.samples.gnss_recorder import GnssRecorder
 from agent.samples.store.inbox import empty_inbox
@@ -31,6 +32,7 @@ class Supervisor:
         self._unit = unit
         self._model = unit.model()
         self._governor = Governor(settings.governor, unit)
+        self.recorder = Recorder(unit, settings.recording, settings.governor)
         self._samples = SampleStore(unit.samples)
         self._unapplied: SampleSettings | None = settings.samples
         self._speeds = GnssRecorder(self._model)
@@ -57,6 +59,7 @@ class Supervisor:
         """About once a second."""
         if model != self._model:
             self._follow(model)
+        await self.recorder.watch(self._model, now_s)
         if now_s >= self._inbox_at_s and (self._storing is None or self._storing.done()):
             speeds = now_s >= self._speeds_at_s
             self._inbox_at_s = now_s + INBOX_EVERY_S
@@ -76,6 +79,7 @@ class Supervisor:
             await self.trainer.close("a long-paused round was given up, to make room for new samples")
 
     async def close(self) -> None:
+        await self.recorder.close()
         await self.trainer.close()
         if self._storing:
             await self._storing

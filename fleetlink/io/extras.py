@@ -11,6 +11,10 @@ EXTRA_OF_MODULE = {
     "jinja2": "server",
     "prometheus_client": "server",
     "opacus": "privacy",
+    "av": "sensors",
+    "can": "sensors",
+    "cantools": "sensors",
+    "rosbags": "sensors",
     "rich": "demo",
     "scipy": "demo",  # through scikit-learn. Private training asks for Opacus first
     "sklearn": "demo",

@@ -52,7 +52,14 @@ def board():
                 *arguments,
             )
 
-        options = ["--privacy", "--car-user", "driver", "--model-package", model_wheel(folder, "1")]
+        options = [
+            "--privacy",
+            "--sensors",
+            "--car-user",
+            "driver",
+            "--model-package",
+            model_wheel(folder, "1"),
+        ]
         first = install(folder / "car1", *options)
         assert first.returncode == 0, first.stderr
         current, home = root / "opt/vehicle-agent/current", root / "var/lib/vehicle-agent"
@@ -115,6 +122,7 @@ def test_an_upgrade_keeps_state_and_model_packages_and_a_failed_one_changes_noth
     assert list(first.parent.iterdir()) == [first] == [board.current.resolve()]
     upgrade = board.install(board.folder / "car1")
     assert upgrade.returncode == 0, upgrade.stderr
+    assert (board.current / "with-sensors").exists()
     assert board.current.resolve() != first and contents(board.home) == state
     assert run(board.current / "bin/python", "-c", "import my_model").stdout == "1\n"
 

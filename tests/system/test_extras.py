@@ -38,6 +38,8 @@ LACKING = [
     ("hw_tests reproduce --out study", "bench", "demo"),
     ("hw_tests bad-cars convoy", "bench", "demo"),
     ("agent start --home car --set privacy.epsilon=1", "privacy", "demo"),
+    ("agent start --home car --set camera.source=drive.mp4", "sensors", "demo"),
+    ("agent signals drive.log --dbc car.dbc --signal SPEED", "sensors", "demo"),
 ]
 # All in one process, which loads torch once. A traceback ends it.
 RUN_EACH = """

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from agent.samples.readers.request import Hints
+from agent.samples.readers.request import DriveHints, Hints
 from agent.samples.speed import MPS_PER_UNIT
+from agent.sensors.labels.rule import MAX_AGE_S
 
 
 def _columns(_context: object, _option: object, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -48,6 +49,41 @@ _LABEL_OPTIONS = [
         "--ignore", multiple=True, metavar="VALUE", help="A mask's value, R,G,B or class not to learn."
     ),
 ]
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DRIVE_OPTIONS = [
+    click.option("--can", type=_FILE, metavar="LOG", help="The candump, ASC or BLF log that labels a video."),
+    click.option("--dbc", type=_FILE, help="Describes the log's signals."),
+    click.option(
+        "--signal",
+        "signals",
+        multiple=True,
+        metavar="NAME",
+        help="The label: a signal, a sum such as A+0.1*B, or a bag's TOPIC.FIELD. Repeat it for more.",
+    ),
+    click.option("--scale", default=1.0, metavar="K", help="Multiplies the label."),
+    click.option("--start", type=float, metavar="T", help="The log's time at the first frame."),
+    click.option(
+        "--ahead", default=0.0, metavar="S", help="Read the label this many seconds after the frame."
+    ),
+    click.option("--when", default="", metavar="CONDITION", help="Take only frames with, say, 'SPEED > 5'."),
+    click.option("--max-age", default=MAX_AGE_S, metavar="S", help="How far in time a fresh signal may be."),
+    click.option("--channel", metavar="NAME", help="The bus to read, in a log of several."),
+    click.option("--topic", metavar="NAME", help="The images, in a bag that has several topics of them."),
+]
+
+
+def drive_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Above `hint_options`, it adds the hints for a video or a bag."""
+
+    @wraps(command)
+    def with_drive(**given: Any) -> None:
+        drive = DriveHints(**{field.name: given.pop(field.name) for field in fields(DriveHints)})
+        command(drive=drive, **given)
+
+    decorated: Callable[..., None] = with_drive
+    for option in reversed(_DRIVE_OPTIONS):
+        decorated = option(decorated)
+    return decorated
 
 
 def label_options(command: Callable[..., None]) -> Callable[..., None]:

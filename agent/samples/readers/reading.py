@@ -7,7 +7,8 @@ import numpy as np
 
 from agent.samples.batch import Array, Batch, has_places, printable
 from agent.samples.gnss_windows import WINDOWS
-from agent.samples.readers.request import Hints, Request
+from agent.samples.readers.request import DriveHints, Hints, Request
+from agent.sensors.recording import is_recording
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit, UserError
 
@@ -59,12 +60,16 @@ def read_batches(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch
 
 def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     # Imported here, since the daemon loads this package and has no use for Pillow.
-    from agent.samples.readers import arrays, drives, folders, images, tables
+    from agent.samples.readers import arrays, drives, folders, images, tables, videos
     from agent.samples.readers.annotated import dense, values
 
     suffix = path.suffix.lower()
     if not path.is_dir() and not path.is_file():
         raise Unfit("this is a pipe or a device. Save the data to a file first")
+    if is_recording(path) or request.hints.drive.can:
+        return videos.read_video(path, spec, request)
+    if request.hints.drive != DriveHints():
+        raise Unfit("--signal and its options are for a video or a ROS bag, and this is neither")
     if request.labelled and has_places(spec) and suffix not in (".npz", ".zip"):
         return dense.read_dense(path, spec, request)
     if drives.is_drive(path, spec):
@@ -84,4 +89,6 @@ def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         return arrays.read_idx(path, spec, request.labelled)
     if spec.source in WINDOWS:
         raise Unfit("it holds no position. Give NMEA sentences with a fix, a GPX track, or a unit's logs")
-    raise Unfit("this kind of file is not read. Give npz, idx, CSV, or JPEG, PNG or PPM images in folders")
+    raise Unfit(
+        "this kind of file is not read. Give npz, idx, CSV, a video, a ROS bag, or JPEG, PNG or PPM images"
+    )

@@ -5,8 +5,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.samples.batch import Skipped
+from agent.sensors.labels.rule import MAX_AGE_S
 
 _MAX_NAMES = 20
+
+
+@dataclass(frozen=True)
+class DriveHints:
+    """Where the labels of a video or a bag come from."""
+
+    signals: tuple[str, ...] = ()
+    can: Path | None = None
+    dbc: Path | None = None
+    channel: str | None = None
+    topic: str | None = None
+    start: float | None = None
+    scale: float = 1.0
+    ahead: float = 0.0
+    when: str = ""
+    max_age: float = MAX_AGE_S
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,7 @@ class Hints:
     classes: Path | None = None
     ignore: tuple[str, ...] = ()
     """Values, colours as R,G,B, or class names in a mask."""
+    drive: DriveHints = field(default_factory=DriveHints)
 
 
 @dataclass

@@ -1,0 +1,91 @@
+"""Reads a video with its CAN log, or a ROS bag, as frames with the signals of their time."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from agent.samples.batch import Array, Batch, batch_size, digest, run_length, unlabelled
+from agent.samples.readers.request import DriveHints, Request
+from agent.samples.signal_labels import fit_frame, fit_label, fit_rule
+from agent.sensors.events import Frame
+from agent.sensors.labels.pairing import STALE, Label, NoLabel, Pairing
+from agent.sensors.labels.rule import Rule
+from agent.sensors.recording import Recording
+from fleetlink.config.model_spec import TaskSpec
+from fleetlink.errors import Unfit
+
+
+def read_video(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
+    hints = request.hints.drive
+    if spec.input != "image":
+        raise Unfit("this task takes signals, not frames")
+    rule = _rule(hints, spec) if request.labelled else None
+    recording = open_recording(path, request)
+    if rule is None:
+        frames = (fit_frame(each.pixels(), spec) for each in recording.events([]) if isinstance(each, Frame))
+        while some := list(islice(frames, batch_size(spec))):
+            yield unlabelled(np.stack(some))
+        return
+    samples = _samples(recording, rule.resolved(recording.resolve), spec, request)
+    while labelled := list(islice(samples, batch_size(spec))):
+        x, y, groups = zip(*labelled, strict=True)
+        yield Batch(np.stack(x), np.stack(y), np.array(groups, np.int64))
+
+
+def open_recording(path: Path, request: Request) -> Recording:
+    hints, log = request.hints.drive, None
+    if bool(hints.can) != bool(hints.dbc):
+        raise Unfit("--can and --dbc go together: the log, and the file that describes its signals")
+    if hints.start is not None and not (hints.can and math.isfinite(hints.start)):
+        raise Unfit("--start is a time in seconds, in the log that --can names")
+    if hints.can and hints.dbc:
+        from agent.sensors.canbus.dbc import Dbc
+
+        log = hints.can, Dbc(hints.dbc)
+    note = request.skipped.note
+    return Recording(path, log, note, start_s=hints.start, topic=hints.topic, channel=hints.channel)
+
+
+def _rule(hints: DriveHints, spec: TaskSpec) -> Rule:
+    try:
+        rule = Rule.parse(hints.signals or ["unnamed"], hints.scale, hints.ahead, hints.when, hints.max_age)
+        rule = fit_rule(rule, spec)
+    except ValueError as error:
+        raise Unfit(str(error)) from None
+    if not hints.signals:
+        raise Unfit("name the label with --signal. A video also needs --can LOG and --dbc FILE")
+    return rule
+
+
+def _samples(
+    recording: Recording, rule: Rule, spec: TaskSpec, request: Request
+) -> Iterator[tuple[Array, Array, int]]:
+    length, run, count = run_length(recording.count), 0, 0
+    lowest, highest = math.inf, -math.inf
+    for time_s, x, label in _paired(recording, rule, spec):
+        if isinstance(label, NoLabel):
+            lacking = f", {label.signal}" if label.reason == STALE else ""
+            request.skipped.note(f"frames {label.reason}", f"at {time_s:.3f} s{lacking}")
+            continue
+        if count % length == 0:
+            run = digest(x.tobytes())
+        count, lowest, highest = count + 1, min(lowest, *label), max(highest, *label)
+        yield x, fit_label(label, spec), run
+    if count:  # so that a wrong signal or a forgotten scale shows
+        request.note(f"Labels from {', '.join(rule.output_names)}: {lowest:.4g} to {highest:.4g}")
+
+
+def _paired(
+    recording: Recording, rule: Rule, spec: TaskSpec
+) -> Iterator[tuple[float, Array, Label | NoLabel]]:
+    pairing: Pairing[Array] = Pairing(rule)
+    for event in recording.events([rule]):
+        if isinstance(event, Frame):
+            pairing.add_frame(event.time_s, fit_frame(event.pixels(), spec))
+        else:
+            pairing.add_reading(event)
+        yield from pairing.due()
+    yield from pairing.due(everything=True)
