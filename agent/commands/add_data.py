@@ -86,10 +86,11 @@ def command(
         (added.replaced, f"Dropped the {{}} earlier {'test' if test else 'training and held-out'} samples."),
         (added.known, "Skipped {} already stored."),
         (added.kept_for_test, "Skipped {} already kept for the test, and so never trained on."),
+        (added.given_stays, "Skipped {} model-labelled, where a given label stays or is held out."),
         (added.relabelled, "Changed the label of {} already stored."),
         (added.moved_to_test, "Moved {} from training to the test. The model may have learnt them already."),
         (added.near_other_split, "Note: {} belong to a track or drive that is in both training and test."),
-        (added.evicted, "The store is full (samples.max_mb): dropped the oldest {} of the largest classes."),
+        (added.evicted, "The store is full (samples.max_mb): dropped {} of the largest classes."),
     ]:
         if count:
             click.echo(what.format(f"{count:,}"))

@@ -8,6 +8,7 @@ from agent.samples.batch import find_task, printable
 from agent.samples.store.database import SPLITS, Split
 from agent.samples.store.inbox import empty_inbox
 from agent.samples.store.sample_store import SampleStore
+from agent.samples.store.waiting import WaitingFrames
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.io.files import replacing
@@ -43,6 +44,10 @@ def command(task: str, out: Path | None, test: bool, drop_unused: bool, unit: Un
         inventory = store.inventory(model)
         train, holdout, kept = (inventory.usable.get(task, {}).get(split, 0) for split in SPLITS)
         notes = [f"{task} has {train:,} to train on, {holdout:,} held out to judge models, {kept:,} to test."]
+        if by_model := inventory.model_labelled.get(task):
+            notes.append(f"Of those to train on, {by_model:,} are model-labelled.")
+        if waiting := len(WaitingFrames(unit.samples, task)):
+            notes.append(f"{waiting:,} more wait for a label.")
         notes += [f"Note: {line}." for line in inventory.details(task)]
         for note in notes:
             click.echo(printable(note))

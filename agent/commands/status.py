@@ -15,9 +15,10 @@ _ROLES = {"IN": "starting", "SE": "in no cluster", "CH": "head of {members}", "C
 def command(unit: UnitFolder, as_json: bool) -> None:
     """Show the car's role and round, and what it is waiting for."""
     from agent.runtime.status import unit_status
+    from agent.samples.overview import overview, overview_rows
     from fleetlink.protocol.served_status import served_text
 
-    status = unit_status(unit)
+    status = unit_status(unit) | {"samples": overview(unit)}
     if as_json:
         click.echo(json.dumps(status))
         return
@@ -64,6 +65,11 @@ def command(unit: UnitFolder, as_json: bool) -> None:
         ]
         rows += [("recorded", f"{count:,} frames for {task}") for task, count in recorder["kept"].items()]
         rows += [("unreadable", f"{count:,} {what}") for what, count in recorder["unreadable"].items()]
+    rows += overview_rows(status["samples"])
+    if teacher := status.get("teacher"):
+        doing = f"runs for {teacher['labelling']}" if teacher["labelling"] else "is idle"
+        waits = "; ".join(teacher["waiting_for"])
+        rows.append(("teacher", f"waits for {waits}" if waits else doing))
     rows += [("serves", f"{task} {served_text(each)}") for task, each in status["served"].items()]
     rows += [("problem", problem) for problem in status["problems"]]
     rows += [("waiting for", reason) for reason in status["waiting_for"]]

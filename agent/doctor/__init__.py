@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from agent.doctor import board, learning, links, sensors, training
+from agent.doctor import board, learning, links, sensors, teachers, training
 from agent.doctor.finding import Examination, Finding, failed
 from agent.runtime.status import unit_status
 from agent.settings import load_settings
@@ -21,6 +21,7 @@ CHECKS: dict[str, Callable[[Examination], Finding]] = {
     "CAN": sensors.can,
     "labels": sensors.labels,
     "data": learning.data,
+    "teacher": teachers.teachers,
     "model": learning.model_code,
     "training": training.self_test,
     "inference": learning.inference,

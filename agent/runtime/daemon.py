@@ -104,6 +104,7 @@ class Daemon(Driver[Vehicle]):
         status = describe(self.core, self._fix, asyncio.get_running_loop().time())
         status["overrides"] = list(self._overrides)  # so that `doctor` checks the settings in force
         status["recorder"] = self._supervisor.recorder.status()
+        status["teacher"] = self._supervisor.teachers.status()
         if self.storage_problem is not None:
             status["waiting_for"] = [self.storage_problem]
         if self.mqtt is not None:

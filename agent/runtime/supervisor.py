@@ -14,6 +14,7 @@ from agent.samples.store.inbox import empty_inbox
 from agent.samples.store.sample_store import SampleStore
 from agent.samples.store.settings import SampleSettings
 from agent.settings import UnitSettings
+from agent.teacher.parent import Teachers
 from agent.trainer import Trainer
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
@@ -42,6 +43,7 @@ class Supervisor:
         self._revision: int | None = None
         self._problems: dict[str, str | None] = dict.fromkeys(["model", "store", "inbox", "speeds", "unused"])
         self.trainer = Trainer(unit, settings.trainer)
+        self.teachers = Teachers(unit, settings.teacher, settings.governor)
         self.tasks: frozenset[str] = frozenset()
         """Those with samples that the model can train on."""
         self.holds = self._holds(time.monotonic())
@@ -50,7 +52,7 @@ class Supervisor:
     @property
     def problem(self) -> str | None:
         """It reaches the EPC, so it holds no path and nothing of the samples."""
-        return next(filter(None, self._problems.values()), None)
+        return next(filter(None, self._problems.values()), self.teachers.problem)
 
     def observe(self, fix: Fix | None, now_s: float) -> None:
         self._speeds.observe(fix, now_s)
@@ -67,6 +69,7 @@ class Supervisor:
             self._storing = asyncio.create_task(asyncio.to_thread(self._store_waiting, speeds))
         self._look_at_samples()
         self.holds = self._holds(now_s)
+        await self.teachers.watch(self._model, now_s, self._governor.short_of_memory)
         if self._governor.short_of_memory:
             await self.trainer.close()  # a paused process would keep its memory
         if not self.holds:
@@ -80,6 +83,7 @@ class Supervisor:
 
     async def close(self) -> None:
         await self.recorder.close()
+        await self.teachers.close()
         await self.trainer.close()
         if self._storing:
             await self._storing

@@ -30,6 +30,10 @@ class Batch(NamedTuple):
     """Samples with the same number show one sign or drive, so they stay together in any split."""
 
 
+class ModelLabelled(Batch):
+    """Frames whose masks or boxes a teacher has made."""
+
+
 @dataclass
 class Skipped:
     """What a reader left out: by reason, how many and the first of them."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from agent.samples.batch import Array, batch_size, has_places, input_dtype
-from agent.samples.readers.arrays import CLASSES_NAME
+from agent.samples.readers.arrays import CLASSES_NAME, MODEL_LABELLED_NAME
 from agent.samples.store.snapshot import Snapshot
 from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
@@ -20,6 +20,8 @@ def write_npz(file: BinaryIO, samples: Snapshot, spec: TaskSpec) -> None:
     small = {"group": samples.groups()}
     if targets.is_label or has_places(spec):
         small[CLASSES_NAME] = np.array(spec.classes)
+    if (by_model := samples.model_labelled()).any():
+        small[MODEL_LABELLED_NAME] = by_model
     large: dict[str, tuple[Callable[[Array], Array], np.dtype[Any], tuple[int, ...]]] = {
         "x": (samples.take, input_dtype(spec), spec.shape),
         "y": (samples.y.__getitem__, np.dtype(targets.dtype), targets.shape),

@@ -46,6 +46,7 @@ def samples_page(
     most = max(1, min(MAX_PER_CLASS, MAX_SHOWN // len(sections))) if by_class else 2 * MAX_PER_CLASS
     body = [f"<h1>Samples of {escape(task)}</h1>", *(f"<p>{escape(note)}</p>" for note in notes)]
     body.append(_legend(spec, columns))
+    by_model = samples.model_labelled()
     for name, indices in sections.items():
         count = min(most, len(indices))
         shown = indices[np.linspace(0, len(indices) - 1, count).round().astype(int)]
@@ -53,7 +54,7 @@ def samples_page(
             f"{count} of {len(indices):,}, from oldest to newest" if count < len(indices) else count or "none"
         )
         label = name if by_class else None
-        figures = (_figure(samples.take([index])[0], samples.y[index], label, spec) for index in shown)
+        figures = (_figure(samples.take([n])[0], samples.y[n], label, spec, by_model[n]) for n in shown)
         body.append(f"<h2>{escape(name)} <small>{share}</small></h2><section>{''.join(figures)}</section>")
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -69,11 +70,12 @@ def _legend(spec: TaskSpec, columns: Sequence[str]) -> str:
     return f"<p>Inputs: {', '.join(names)}</p>" if names else ""
 
 
-def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec) -> str:
+def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec, by_model: bool) -> str:
     """With a label, its section's heading already says what the target is."""
     captions = []
     if has_places(spec):
-        return f"<figure>{_frame(_drawn(x, y, spec), 'A frame with its labels')}</figure>"
+        mark = "<figcaption>model-labelled</figcaption>" if by_model else ""
+        return f"<figure>{_frame(_drawn(x, y, spec), 'A frame with its labels')}{mark}</figure>"
     if takes_frames(spec):
         picture = _frame(Image.fromarray(x), _written(y.ravel()))
     elif spec.input == "image":

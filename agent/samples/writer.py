@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from time import monotonic
+from time import time as unix_time
 from types import EllipsisType
 
 import numpy as np
@@ -40,9 +40,10 @@ class SampleWriter:
         folder = unit.samples if unit.samples.exists() else unit.path
         if not os.access(folder, os.W_OK | os.X_OK):
             raise UserError(f"this user may not write in {unit.samples}. Add it to that folder's group.")
-        self._run, self._start_s = os.urandom(8).hex(), monotonic()
+        self._run = os.urandom(8).hex()
         self._courier = Courier(unit.samples, self._task, interval_s)
         self._handover = Handover(unit.samples, self._task, self._spec, interval_s)
+        self._start_s = unix_time()
         self._closed = False
         self.dropped = 0
         """The samples that `add` could not write."""
@@ -81,7 +82,7 @@ class SampleWriter:
         form, inputs, targets = self._fit(x, y)
         self._warn_of_white(form, targets)
         if group is None:
-            group = f"{self._run} {(monotonic() - self._start_s) // GROUP_S}"
+            group = f"{self._run} {self._span(unix_time())}"
         batch = Batch(inputs, targets, np.full(len(inputs), group_of(group)))
         kept = not self._closed and self._own_courier().put(form, batch)
         self.dropped += 0 if kept else len(inputs)
@@ -100,10 +101,14 @@ class SampleWriter:
 
     def _add_unlabelled(self, x: ArrayLike, time_s: float, group: str | int | None) -> bool:
         frame, time_s = self._handover.checked(x, time_s)
-        named = f"{self._run} {time_s // GROUP_S}" if group is None else group
+        named = f"{self._run} {self._span(time_s)}" if group is None else group
         kept = not self._closed and self._handover.offer(frame, time_s, group_of(named))
         self.dropped += self._closed or kept is None
         return bool(kept)
+
+    def _span(self, time_s: float) -> float:
+        """Frames with and without labels share their groups, so no teacher labels a held-out one's copy."""
+        return (time_s - self._start_s) // GROUP_S
 
     def _own_courier(self) -> Courier:
         if self._courier.pid != os.getpid():

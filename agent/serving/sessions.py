@@ -23,7 +23,7 @@ def installed(providers: Sequence[str]) -> tuple[str, ...]:
     raise UserError(f"this onnxruntime has none of {list(providers)}. It has: {', '.join(available)}.")
 
 
-def open_session(graph: bytes, providers: Sequence[str], threads: int) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes | str, providers: Sequence[str], threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

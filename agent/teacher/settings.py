@@ -1,8 +1,13 @@
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import Section, Share
+
+TURN_S = 300.0  # then another task's teacher may have the memory
 
 
 class TeacherSettings(Section, frozen=True):
@@ -19,6 +24,18 @@ class TeacherSettings(Section, frozen=True):
     pixels: Literal["auto", "imagenet", "0-1", "0-255"] = "auto"
     """How the model takes floats. `auto` is `imagenet` for DETR and segmenters, and otherwise `0-1`."""
 
+    def file(self, home: Path) -> Path:
+        return home / Path(self.model).expanduser()
+
 
 def has_teacher(teachers: dict[str, TeacherSettings], task: str) -> bool:
     return task.casefold() in map(str.casefold, teachers)
+
+
+def teachers_by_task(
+    teachers: Mapping[str, TeacherSettings], model: ModelSpec
+) -> tuple[dict[str, TeacherSettings], list[str]]:
+    """By the model's spelling of their tasks, and the names that are none of its tasks."""
+    tasks = {task.casefold(): task for task in model.tasks}
+    known = {tasks[name.casefold()]: each for name, each in teachers.items() if name.casefold() in tasks}
+    return known, [name for name in teachers if name.casefold() not in tasks]

@@ -8,12 +8,11 @@ import struct
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from agent.trainer.settings import TrainerSettings
-from fleetlink.io.children import ending_with_us
+from fleetlink.io.children import ending_with_us, yield_to_everything
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob, TrainResult
 
@@ -101,7 +100,7 @@ class Trainer:
             # Here and not in the child's own code, which may be stopped or interrupted before it runs.
             end_with_us()
             if idle:
-                _yield_to_everything()
+                yield_to_everything()
 
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "agent.trainer.child", self._unit.path),
@@ -140,14 +139,6 @@ def _child_environment() -> dict[str, str]:
     # The scraps of torch's aligned blocks stay in glibc's thread cache, and keep 5 MiB of heap from reuse.
     tunables = ":".join(filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")]))
     return os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": tunables}
-
-
-def _yield_to_everything() -> None:
-    os.nice(19)
-    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    # Where the kernel groups by session (autogroup, sched(7)), those two count only inside the group.
-    with suppress(OSError):
-        Path("/proc/self/autogroup").write_bytes(b"19")
 
 
 def _cause_of_death(code: int) -> str:

@@ -4,6 +4,8 @@ import ctypes
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
@@ -18,3 +20,11 @@ def ending_with_us(how: signal.Signals) -> Callable[[], None]:
             os._exit(1)
 
     return arrange
+
+
+def yield_to_everything() -> None:
+    os.nice(19)
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    # Where the kernel groups by session (autogroup, sched(7)), those two count only inside the group.
+    with suppress(OSError):
+        Path("/proc/self/autogroup").write_bytes(b"19")

@@ -21,6 +21,7 @@ from numpy.lib import format as npy
 from agent.samples.batch import (
     Array,
     Batch,
+    ModelLabelled,
     batch_size,
     check_frames,
     check_shape,
@@ -49,6 +50,7 @@ X_NAMES = ("x", "images", "inputs", "data")
 Y_NAMES = ("y", "labels", "label", "targets", "target")
 GROUP_NAMES = ("track", "group", "groups", "drive", "trip", "segment")
 CLASSES_NAME = "y_classes"
+MODEL_LABELLED_NAME = "model_labelled"
 MAX_CLASSES = 100_000
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -109,7 +111,10 @@ def read_npz(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
             )
             return
         targets = PlacesInArrays(x.shape, y.shape, classes, spec, request)
-        yield from _batches(x, y, groups, spec, targets.renumbered)
+        batches, marks = _batches(x, y, groups, spec, targets.renumbered), rows((MODEL_LABELLED_NAME,))
+        if marks and marks.shape != x.shape[:1]:
+            raise Unfit(f"{marks.name} must hold one value per sample")
+        yield from _marked(batches, marks) if marks else batches
         targets.check()
 
 
@@ -128,6 +133,14 @@ def read_idx(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
             raise Unfit("this idx file holds labels. Name the file with the images")
         labels = _idx_labels(path) if labelled else None
         yield from _batches(x, _idx_rows(labels.name, labels, streams) if labels else None, None, spec)
+
+
+def _marked(batches: Iterator[Batch], marks: Rows) -> Iterator[Batch]:
+    for batch in batches:
+        by_model = marks.read(len(batch.x)).astype(bool)
+        for kind, chosen in ((Batch, ~by_model), (ModelLabelled, by_model)):
+            if chosen.any():
+                yield kind(*(values[chosen] for values in batch))
 
 
 def _names(classes: Rows) -> Array:

@@ -1,9 +1,10 @@
-"""Holds the store to its cap. The largest class gives up its oldest samples, so rare classes stay."""
+"""Holds the store to its cap. The largest class gives up samples, so rare classes stay."""
 
 import sqlite3
 
 from agent.samples.store.database import value
-from agent.samples.store.frames import repeated_test_bytes
+from agent.samples.store.frames import has_frames, repeated_test_bytes
+from agent.samples.store.thinning import thin
 from fleetlink.errors import UserError
 
 TEST_SHARE = 0.5  # test samples are never evicted, so they may fill only part of the store
@@ -21,11 +22,12 @@ def make_room(db: sqlite3.Connection) -> int:
         if largest is None:
             break
         task, split, label, samples = largest
-        evicted += db.execute(
-            "DELETE FROM samples WHERE id IN"
-            " (SELECT id FROM samples WHERE task = ? AND split = ? AND label = ? ORDER BY id LIMIT ?)",
-            (task, split, label, max(1, int(samples * _STEP))),
-        ).rowcount
+        oldest = "FROM samples WHERE task = ? AND split = ? AND label = ? ORDER BY id LIMIT ?"
+        if has_frames(db) and value(db, f"SELECT frame {oldest}", task, split, label, 1):
+            evicted += thin(db, task, split, label, _STEP)
+        else:
+            query = f"DELETE FROM samples WHERE id IN (SELECT id {oldest})"
+            evicted += db.execute(query, (task, split, label, max(1, int(samples * _STEP)))).rowcount
     return evicted
 
 

@@ -2,6 +2,7 @@
 
 Only whole groups are held out, and only before anything has been trained on them. Once the holdout is
 full it keeps the groups with the lowest hashes, so it stays a fair draw from all that the car has seen.
+A group with a model-labelled sample is never held out: a model must not be judged by its teacher's mistakes.
 """
 
 import sqlite3
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from agent.samples.store.database import value
+from agent.samples.store.frames import model_labelled_groups
 
 MAX_SAMPLES = 600  # scoring two models on them costs less than a round of training
 SHARE_TO_ENTER = 0.08
@@ -28,6 +30,7 @@ WHERE id > :last_old_id AND task = :task AND split = 'train' AND NOT EXISTS (
 def choose_holdout(db: sqlite3.Connection, task: str, last_old_id: int) -> None:
     """Call it in the transaction that added the samples after `last_old_id`."""
     total = value(db, "SELECT sum(samples) FROM tally WHERE task = ? AND split != 'test'", task)
+    taught = model_labelled_groups(db, task)
     training = Counter(
         dict(db.execute("SELECT label, samples FROM tally WHERE task = ? AND split = 'train'", (task,)))
     )
@@ -35,7 +38,8 @@ def choose_holdout(db: sqlite3.Connection, task: str, last_old_id: int) -> None:
     rows = db.execute(
         f"{_HELD} UNION ALL {_NEW} ORDER BY {order}", {"task": task, "last_old_id": last_old_id}
     )
-    moves = [(new, task, old, group) for group, old, new in holdout_moves(rows, total, training)]
+    given = (row for row in rows if not (row[0] and row[1] in taught))
+    moves = [(new, task, old, group) for group, old, new in holdout_moves(given, total, training)]
     db.executemany("UPDATE samples SET split = ? WHERE task = ? AND split = ? AND grp = ?", moves)
 
 

@@ -10,6 +10,7 @@ A file is a line of JSON and then records. Whoever appends to it or stores it ho
 import fcntl
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -18,8 +19,11 @@ from typing import Any
 import msgspec
 
 from agent.samples.batch import Batch
+from agent.samples.store.counts import count_skipped
 from agent.samples.store.database import make_folder, share_with_folder
 from agent.samples.store.form import Form
+from agent.samples.store.insertion import GIVEN_STAYS
+from agent.samples.store.packing import Packed
 from agent.samples.store.records import read_records, to_records
 from agent.samples.store.sample_store import SampleStore
 
@@ -39,7 +43,7 @@ class InboxFile:
         self._form = form
         self._path, self._size_bytes = self._new_path(), 0
 
-    def append(self, batch: Batch) -> int:
+    def append(self, batch: Batch | list[Packed]) -> int:
         """Returns the bytes that the samples take. After an OSError none of them is kept."""
         records = to_records(batch, self._form)
         while not self._append(records):
@@ -84,7 +88,8 @@ def empty_inbox(folder: Path, wait_s: float = 60.0, idle_s: float = 0.0) -> None
                 except (msgspec.DecodeError, UnicodeError):  # the power went before it reached the disk
                     pass
                 else:
-                    store.add(header.task, header.form, read_records(file, header.form))
+                    added = store.add(header.task, header.form, read_records(file, header.form))
+                    count_skipped(folder, header.task, Counter({GIVEN_STAYS: added.given_stays}))
                 path.unlink()
 
 

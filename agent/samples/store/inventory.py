@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agent.samples.store.database import SPLITS, Split
 from agent.samples.store.form import Form, stored_forms, task_of
+from agent.samples.store.frames import model_labelled_groups
 from fleetlearn.tasks import installed_kind
 from fleetlink.config.model_spec import ModelSpec
 
@@ -25,6 +26,8 @@ class Unused(NamedTuple):
 class Inventory:
     usable: dict[str, dict[Split, int]] = field(default_factory=dict)
     """Only tasks that have such samples appear, each with all three splits."""
+    model_labelled: dict[str, int] = field(default_factory=dict)
+    """How many of a task's training samples are."""
     unused: list[Unused] = field(default_factory=list)
 
     def summary(self) -> str | None:
@@ -66,6 +69,9 @@ def take_inventory(db: sqlite3.Connection, model: ModelSpec) -> Inventory:
             inventory.unused.append(Unused(task, "class", repr(form.classes[label]), samples, key, label))
         else:
             inventory.usable.setdefault(task, dict.fromkeys(SPLITS, 0))[split] += samples
+    for key in labels:
+        if forms[key].places and (count := sum(model_labelled_groups(db, key).values())):
+            inventory.model_labelled[task_of(key)] = count
     return inventory
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
-from agent.samples.batch import Array, Batch, digest
+from agent.samples.batch import Array, Batch, ModelLabelled, digest
+from agent.samples.looks import scene_of, thumbnail
 from agent.samples.store.form import Form
 from fleetlearn.tasks import Boxes, Masks
 
@@ -18,6 +19,7 @@ class Frame(NamedTuple):
     jpeg: bytes
     decoded: int
     """The fingerprint of the pixels that come back, by which a frame is known after an export."""
+    scene: int
 
 
 class Packed(NamedTuple):
@@ -28,17 +30,18 @@ class Packed(NamedTuple):
     x: bytes
     """Empty where there is a frame."""
     frame: Frame | None
+    model_labelled: bool = False
 
 
 def pack(batch: Batch, form: Form) -> list[Packed]:
-    samples = []
+    samples, by_model = [], isinstance(batch, ModelLabelled)
     for inputs, target, group in zip(batch.x, batch.y, batch.groups.tolist(), strict=True):
         x = inputs.tobytes()
         label, y = (int(target), None) if form.has_labels else (0, _packed_target(target, form))
         # A picture has one class, but the same signal may well be followed by different values.
         fingerprint = digest(x + y if y and not form.is_image else x)
         frame = _compressed(inputs) if form.jpeg else None
-        samples.append(Packed(fingerprint, group, label, y, b"" if frame else x, frame))
+        samples.append(Packed(fingerprint, group, label, y, b"" if frame else x, frame, by_model))
     return samples
 
 
@@ -75,7 +78,7 @@ def to_jpeg(pixels: Array) -> bytes:
 
 def _compressed(pixels: Array) -> Frame:
     jpeg = to_jpeg(pixels)
-    return Frame(jpeg, digest(decoded(jpeg)))
+    return Frame(jpeg, digest(decoded(jpeg)), scene_of(thumbnail(pixels)))
 
 
 def _packed_target(target: Array, form: Form) -> bytes:

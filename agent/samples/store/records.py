@@ -16,10 +16,10 @@ from agent.samples.store.packing import Packed, pack
 _SIZE_AND_CRC = struct.Struct("<II")
 
 
-def to_records(batch: Batch, form: Form) -> bytes:
+def to_records(batch: Batch | list[Packed], form: Form) -> bytes:
     """Samples with compressed frames each start with their size. The others all have one size."""
-    if form.jpeg:
-        samples = map(msgspec.msgpack.encode, pack(batch, form))
+    if form.jpeg or not isinstance(batch, Batch):
+        samples = map(msgspec.msgpack.encode, pack(batch, form) if isinstance(batch, Batch) else batch)
         return b"".join(_SIZE_AND_CRC.pack(len(sample), zlib.crc32(sample)) + sample for sample in samples)
     records = np.empty(len(batch.x), _record(form))
     records["x"], records["group"] = batch.x, batch.groups

@@ -14,13 +14,14 @@ from agent.samples.store import database
 from agent.samples.store.database import SPLITS, Split, explained, value
 from agent.samples.store.eviction import cap_bytes, check_test_share, make_room
 from agent.samples.store.form import Form, find_form, save_form, stored_forms, task_of
-from agent.samples.store.frames import allow_frames
+from agent.samples.store.frames import allow_frames, frame_without
 from agent.samples.store.holdout import choose_holdout
 from agent.samples.store.insertion import Added, insert
 from agent.samples.store.inventory import Inventory, take_inventory
 from agent.samples.store.packing import Packed, pack, renumbered
 from agent.samples.store.settings import SampleSettings, share_settings
 from agent.samples.store.snapshot import Snapshot
+from agent.samples.store.thinning import lots
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 
@@ -69,6 +70,11 @@ class SampleStore:
             query = "SELECT sum(samples) FROM tally WHERE task = ? AND split = ?"
             return form.columns if any(value(db, query, key, split) for split in splits) else ()
 
+    def frame_without(self, task: str, spec: TaskSpec, after: int) -> tuple[int, int, bytes] | None:
+        """The id, group and JPEG of the first frame after that id which only other tasks have."""
+        with self._reading() as db:
+            return frame_without(db, find_form(db, task, Form.of(spec))[0], spec.shape, after) if db else None
+
     def log_bytes(self) -> int:
         """The log grows for as long as a snapshot is open."""
         return database.log_bytes(self._file)
@@ -103,16 +109,12 @@ class SampleStore:
             last_old_id = value(db, "SELECT max(id) FROM samples")
             if given.jpeg:
                 allow_frames(db)
+            drawn = None
             for batch in batches:
                 for sample in pack(batch, given) if isinstance(batch, Batch) else batch:
-                    insert(
-                        db,
-                        key,
-                        form.shape,
-                        renumbered(sample, given, places) if moved else sample,
-                        test,
-                        added,
-                    )
+                    drawn = drawn or lots(sample.fingerprint)
+                    sample = renumbered(sample, given, places) if moved else sample
+                    insert(db, key, form.shape, sample, next(drawn), test, added)
                 if test:
                     check_test_share(db, cap_bytes(db))
                 added.evicted += make_room(db)

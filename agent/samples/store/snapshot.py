@@ -68,6 +68,12 @@ class Snapshot:
         )
         return np.frombuffer(inputs, self._form.dtype).reshape(-1, *self._form.shape)
 
+    def model_labelled(self) -> Array:
+        """Whether a teacher has made each sample's mask or boxes."""
+        if not self._form.places:
+            return np.zeros(len(self), bool)
+        return np.array([_cell(self._db, "model_labelled", id) for id in self._ids.tolist()], bool)
+
     def groups(self) -> Array:
         return np.array([_cell(self._db, "grp", id) for id in self._ids.tolist()], np.int64)
 

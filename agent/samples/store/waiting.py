@@ -22,10 +22,12 @@ from agent.samples.store.packing import Packed, pack, to_jpeg
 from agent.samples.store.settings import shared_settings
 from fleetlearn.tasks.frames import resized_frame
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.io.files import write_atomically
 
 NO_ROOM = "dropped unlabelled (samples.waiting_mb)"
 DAMAGED = "damaged while they waited"
 _NAME = re.compile(r"(\d+)_(-?\d+)_(-?\d+)\.jpg")
+_BOOKMARK = "bookmark"
 _TEACHER_PX = 800  # the longer side. A teacher finds more in a frame that is larger than the task's
 _THINNED = 10  # a full folder loses every tenth frame, so old drives thin out but do not vanish
 _BLOCK_BYTES = 4096
@@ -97,6 +99,25 @@ class WaitingFrames:
             raise
         self._room_bytes -= len(content) + _BLOCK_BYTES
 
+    def bookmark(self) -> int:
+        """The id of the last stored frame that the task's teacher has seen."""
+        try:
+            return int((self._folder / _BOOKMARK).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return 0
+
+    def set_bookmark(self, id: int) -> None:
+        self._make_folder()
+        write_atomically(self._folder / _BOOKMARK, b"%d" % id)
+        share_with_folder(self._folder / _BOOKMARK, self._samples)
+
+    def _make_folder(self) -> None:
+        make_folder(self._samples)
+        for folder in (self._folder.parent, self._folder):
+            with suppress(FileExistsError):
+                folder.mkdir()
+                share_with_folder(folder, self._samples, 0o2770)
+
     def _names(self) -> list[str]:
         try:
             return os.listdir(self._folder)  # noqa: PTH208  (a Path for each costs ten times as much)
@@ -105,11 +126,7 @@ class WaitingFrames:
 
     def _make_room(self) -> None:
         """For a twentieth of the cap, so that the folder is listed seldom and several writers keep to it."""
-        make_folder(self._samples)
-        for folder in (self._folder.parent, self._folder):
-            with suppress(FileExistsError):
-                folder.mkdir()
-                share_with_folder(folder, self._samples, 0o2770)
+        self._make_folder()
         cap_bytes = shared_settings(self._samples).waiting_mb * 1e6
         self._room_bytes, sizes = cap_bytes / 20, {}
         for frame in self.frames():
