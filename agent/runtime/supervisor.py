@@ -43,7 +43,9 @@ class Supervisor:
         self._revision: int | None = None
         self._problems: dict[str, str | None] = dict.fromkeys(["model", "store", "inbox", "speeds", "unused"])
         self.trainer = Trainer(unit, settings.trainer)
-        self.teachers = Teachers(unit, settings.teacher, settings.governor)
+        self.teachers = Teachers(
+            unit, settings.teacher, settings.governor, settings.trainer.priority == "idle"
+        )
         self.tasks: frozenset[str] = frozenset()
         """Those with samples that the model can train on."""
         self.holds = self._holds(time.monotonic())

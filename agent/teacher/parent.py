@@ -33,9 +33,13 @@ class Teachers:
     """Use it from the thread of one event loop: the kernel ends the child when that thread ends."""
 
     def __init__(
-        self, unit: UnitFolder, settings: Mapping[str, TeacherSettings], governor: GovernorSettings
+        self,
+        unit: UnitFolder,
+        settings: Mapping[str, TeacherSettings],
+        governor: GovernorSettings,
+        idle: bool,
     ) -> None:
-        self._unit, self._settings = unit, settings
+        self._unit, self._settings, self._idle = unit, settings, idle
         self._governor = Governor(governor, unit) if settings else None
         self._process: Process | None = None
         self._task, self._ran_s, self._watched_s = "", 0.0, 0.0
@@ -141,7 +145,8 @@ class Teachers:
 
         def before_exec() -> None:
             end_with_us()
-            yield_to_everything()
+            if self._idle:
+                yield_to_everything()
 
         self._task, self._ran_s = task, 0.0
         self._failures.pop(task, None)

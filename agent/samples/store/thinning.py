@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 _GOLDEN = (5**0.5 - 1) / 2
-_AGEING = 10  # once the store has been filled this many times over, a frame's chance is half a new one's
+_AGEING = 50  # once the store has been filled this many times over, a frame's chance is half a new one's
 _PEER_SHARE = 0.1  # a class that is smaller than this share of the largest keeps its frames
 
 

@@ -79,7 +79,7 @@ def test_a_frame_is_known_as_it_was_given_and_as_it_comes_back(store):
     assert store.add("lanes", LANES, [back._replace(y=batch.y * 0)], test=True).relabelled == 10
 
 
-def test_a_full_store_drops_the_oldest_frames_of_all_their_tasks(unit, store):
+def test_a_full_store_drops_frames_of_all_their_tasks(unit, store):
     tasks = {task: replace(TASKS[task], shape=(120, 160, 3)) for task in ("lanes", "things")}
     for first in range(0, 300, 10):
         for task, spec in tasks.items():
@@ -89,7 +89,6 @@ def test_a_full_store_drops_the_oldest_frames_of_all_their_tasks(unit, store):
     assert frames_in(unit) == ask(unit, "SELECT count(DISTINCT frame) FROM samples") < 300
     for task, spec in tasks.items():
         assert len(everything(store, task, spec)[0]) > 0.8 * frames_in(unit)
-        assert store.add(task, spec, [labelled(spec, 50, 250)]).new == 0
 
 
 def test_a_test_frame_counts_once_towards_their_half_of_the_cap(store):
