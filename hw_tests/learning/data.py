@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.samples import Batch, read_labelled
-from agent.samples.batch import find_task
+from agent.samples.batch import ModelLabelled, find_task
 from fleetlearn.model_file import load_model
 from fleetlearn.models.network import with_feature_maps
 from fleetlearn.tasks import kind_of
@@ -53,6 +53,8 @@ def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
     def for_training(task: str, samples: Batch) -> Batch:
         if task in tests:
             return samples
+        if isinstance(samples, ModelLabelled):
+            raise UserError(f"{task} has model-labelled samples, which make no test. Set tasks.{task}.test.")
         split = datasets.with_validation({task: TaskData(samples, samples)}, scenario.seed)[task]
         held.setdefault(task, []).append(split.test)
         return split.train
@@ -137,6 +139,8 @@ def _pools_and_tests(
             pools[task] = read_labelled(Path(files.train), model.tasks[task])
         if files.test and not validation:
             tests[task] = read_labelled(Path(files.test), model.tasks[task])
+            if isinstance(tests[task], ModelLabelled):
+                raise UserError(f"tasks.{task}.test has model-labelled samples, which make no test.")
     return pools, tests
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.samples.batch import Array, Batch, has_places, printable
+from agent.samples.batch import Array, Batch, ModelLabelled, has_places, printable
 from agent.samples.gnss_windows import WINDOWS
 from agent.samples.readers.request import DriveHints, Hints, Request
 from agent.sensors.recording import is_recording
@@ -38,8 +38,10 @@ def read_frames(path: Path | str, bits: int | None = None) -> Iterator[tuple[str
 
 
 def read_labelled(path: Path | str, spec: TaskSpec) -> Batch:
-    """All of `path` in memory."""
-    return Batch(*map(np.concatenate, zip(*read_batches(Path(path), spec, Request()), strict=True)))
+    """All of `path` in memory. It is `ModelLabelled` if any of its samples is."""
+    batches = list(read_batches(Path(path), spec, Request()))
+    kind = ModelLabelled if any(isinstance(batch, ModelLabelled) for batch in batches) else Batch
+    return kind(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def read_batches(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
