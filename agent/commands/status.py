@@ -18,7 +18,8 @@ def command(unit: UnitFolder, as_json: bool) -> None:
     from agent.samples.overview import overview, overview_rows
     from fleetlink.protocol.served_status import served_text
 
-    status = unit_status(unit) | {"samples": overview(unit)}
+    status = unit_status(unit)
+    status["samples"] = overview(unit)
     if as_json:
         click.echo(json.dumps(status))
         return

@@ -58,7 +58,8 @@ def in_shares(boxes: Array, size: tuple[int, ...], filled: tuple[int, int]) -> A
 
 def suppressed(boxes: Array, most: int) -> Array:
     """Surest first, without those that overlap a surer one of their class."""
-    left, kept = boxes[np.argsort(-boxes[:, 4], kind="stable")], []
+    left = boxes[np.argsort(-boxes[:, 4], kind="stable")]
+    kept: list[Array] = []
     while len(left) and len(kept) < most:
         best, left = left[0], left[1:]
         kept.append(best)

@@ -12,7 +12,7 @@ from fleetlearn.tasks.frames import resized_frame
 from fleetlink.errors import Unfit
 
 _TYPES = {"float": "f4", "float16": "f2", "uint8": "u1", "int32": "i4", "int64": "i8", "bool": "?"}
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet's
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)  # ImageNet's
 _STRIDE = 32  # YOLO's and U-Net's maps fit together only at its multiples
 _MOST_ASPECT = 4
 _PADDING = 114  # YOLO's grey
@@ -35,7 +35,7 @@ class Network:
         inputs = self._session.get_inputs()
         self._others = [each for each in inputs if each.name in _OTHER_INPUTS]
         images = [each for each in inputs if each.name not in _OTHER_INPUTS]
-        shape = images[0].shape if len(images) == 1 else ()
+        shape = images[0].shape if len(images) == 1 else []
         if len(shape) not in (3, 4) or 3 not in (shape[-3], shape[-1]):
             found = ", ".join(f"{each.name} {each.shape}" for each in inputs)
             raise Unfit(f"it must take one RGB image, but takes {found}")

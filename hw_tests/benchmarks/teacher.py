@@ -72,9 +72,9 @@ def in_tiles(predict: Callable[[list[Array]], list[Array]], frame: Array, aspect
     lefts = np.linspace(0, width - tile, math.ceil(width / tile)).round().astype(int)
     kept = []
     for left, found in zip(lefts, predict([frame[:, left : left + tile] for left in lefts]), strict=True):
-        boxes = found + np.float32([left, 0, left, 0, 0, 0])
+        boxes = found + np.array([left, 0, left, 0, 0, 0])
         nearest = abs(boxes[:, [0, 2]].mean(1)[:, None] - (lefts + tile / 2)).argmin(1)
-        kept.append(boxes[lefts[nearest] == left] / np.float32([width, height, width, height, 1, 1]))
+        kept.append(boxes[lefts[nearest] == left] / np.array([width, height, width, height, 1, 1]))
     return kept[0] if len(kept) == 1 else suppressed(np.concatenate(kept), MAX_BOXES)
 
 
@@ -84,7 +84,7 @@ def _cars(file: Path, frame: Array) -> Array:
     for row, cells in zip(
         boxes, (each for each in lines if each and each[0] in ("Car", *_IGNORED)), strict=False
     ):
-        row[:4], row[5] = np.float32(cells[4:8]) / np.tile(frame.shape[1::-1], 2), cells[0] in _IGNORED
+        row[:4], row[5] = np.array(cells[4:8], float) / np.tile(frame.shape[1::-1], 2), cells[0] in _IGNORED
     return boxes
 
 
