@@ -10,6 +10,7 @@ from fleetlink.protocol.contribution import measure_and_clip
 from fleetlink.protocol.drops import Complaints
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import (
+    LINEAGE_ENDED,
     MAX_MEMBERS,
     Confirm,
     Contribution,
@@ -95,7 +96,7 @@ class Collector:
         try:
             base = update.base.verify(Version, self._identity.credentials.epc_key).number
             if self._replica.is_stale(base):
-                raise Refused("too old")
+                raise Refused(self._why_stale(base))
             if len(pack(update.parts)) > self._replica.layout.whole_bytes + MAX_OVERHEAD_BYTES:
                 raise Refused("larger than the model allows")
             owners = [*(held.vehicle for held in self.held.values()), *self._checking.values()]
@@ -138,7 +139,7 @@ class Collector:
         for update_id, held in list(self.held.items()):
             if held.vehicle in policy.revoked or is_stale(held.base):
                 if held.receipt is not None:
-                    reason = "revoked" if held.vehicle in policy.revoked else "too old"
+                    reason = "revoked" if held.vehicle in policy.revoked else self._why_stale(held.base)
                     self._out.log("update_dropped", vehicle=held.vehicle, base=held.base, reason=reason)
                 self.forget(update_id)
 
@@ -152,8 +153,12 @@ class Collector:
             self._keep(update_id, _StoredMemberUpdate(sender, update, norms)).since_s = now_s
             self._send(sender, Confirm(update_id))
 
+    def _why_stale(self, base: int) -> str:
+        return LINEAGE_ENDED if base < self._replica.version.lineage else "too old"
+
     def _reject(self, sender: str, update_id: bytes, refusal: Refused) -> None:
-        self._refusals.log(self._replica.version.number, vehicle=sender, reason=str(refusal))
+        if str(refusal) != LINEAGE_ENDED:  # that is no fault of the member's
+            self._refusals.log(self._replica.version.number, vehicle=sender, reason=str(refusal))
         self._send(sender, Reject(update_id, str(refusal)))
 
     def _keep(self, update_id: bytes, kept: _StoredMemberUpdate) -> HeldUpdate:

@@ -23,7 +23,8 @@ def command(
 ) -> None:
     """Score the served model on the samples from `add-data --test`.
 
-    Without TASK, every task that has test samples is scored. Nothing on the unit is changed.
+    Without TASK, every task that has test samples is scored. The scores join the unit's record, for
+    the trial's report. Nothing else on the unit is changed.
     """
     import json
     import os
@@ -31,6 +32,9 @@ def command(
     from contextlib import closing
     from dataclasses import replace
 
+    from msgspec import to_builtins
+
+    from agent.evidence.evaluations import record_evaluations
     from agent.samples.batch import find_task, printable
     from agent.samples.store.sample_store import SampleStore
 
@@ -61,6 +65,16 @@ def command(
                     twins[key] = train_twin(unit, model, name, length, lambda: bar.update(1))
             twin = evaluate_twin(unit, model, name, twins[key])
             found["alone"] = replace(twin, model=replace(twin.model, pick=Pick(length, b"")))
+        trial = found.get("newest", found["served"]).model.trial  # whose rounds the twin has had
+        evaluations = (
+            {"task": name, "model": which, "round": each.model.pick.round, "by_class": each.by_class}
+            | {"trial": trial if which == "alone" else each.model.trial, "score": to_builtins(each.score)}
+            for which, each in found.items()
+        )
+        try:
+            record_evaluations(unit, evaluations)
+        except OSError as error:
+            click.echo(f"The trial's report will lack these scores: {error}", err=True)
         lines = {
             which: {"round": each.model.pick.round, "samples": each.score.samples, **each.score.figures}
             | ({"by_class": each.by_class} if each.by_class else {})

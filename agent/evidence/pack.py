@@ -9,7 +9,6 @@ from typing import NamedTuple
 from agent.evidence.description import describe_unit
 from agent.settings import load_settings
 from fleetlink.errors import UserError
-from fleetlink.io.event_log import log_files
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.security.redaction import redact_all
 
@@ -29,7 +28,7 @@ def make_pack(unit: UnitFolder, positions: bool) -> Pack:
     content, events, fixes = io.BytesIO(), 0, 0
     with ExitStack() as stack, gzip.GzipFile(fileobj=content, mode="wb", compresslevel=6, mtime=0) as packed:
         # All are opened first, because the agent renames them as its log grows.
-        files = [stack.enter_context(path.open("rb")) for path in log_files(unit.logs)]
+        files = [stack.enter_context(path.open("rb")) for path in unit.record_files()]
         packed.write(json.dumps(header).encode() + b"\n")
         for file in files:
             for line in file:

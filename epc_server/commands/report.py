@@ -15,7 +15,8 @@ from epc_server.folder.fleet import Fleet, fleet_argument
 @click.option(
     "--positions/--no-positions", default=True, help="Without positions, a report can be published."
 )
-def command(fleet: Fleet, packs: tuple[Path, ...], out: Path, trial: int | None, positions: bool) -> None:
+@click.option("--tensorboard", is_flag=True, help="Also write the curves for TensorBoard.")
+def command(fleet: Fleet, packs: tuple[Path, ...], out: Path, trial: int | None, positions: bool, tensorboard: bool) -> None:
     """Write a trial's report, from the EPC's log and any PACKS from `vehicle-agent collect`.
 
     Each of PACKS is a pack, a folder of packs, or a unit's own folder.
@@ -23,6 +24,10 @@ def command(fleet: Fleet, packs: tuple[Path, ...], out: Path, trial: int | None,
     from epc_server.report.trial import TRACKS, report_trial
 
     page, run = report_trial(fleet, out, packs, trial, positions)
+    if tensorboard:
+        from epc_server.report.tensorboard import write_tensorboard
+
+        write_tensorboard(run, out / "tensorboard")
     updates = run.updates.figures()
     click.echo(
         f"trial {run.about['trial']}: {len(run.rounds)} rounds, {updates['counted']} updates counted, "

@@ -16,6 +16,7 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import NEWEST, Release, Version
 from fleetlink.protocol.policy import Policy, PolicyStore
+from fleetlink.protocol.serving import EVERY_CAR
 from fleetlink.protocol.release import apply_delta, whole_release
 from fleetlink.protocol.replica import Replica
 from fleetlink.security.identity import Keys, Signed
@@ -112,7 +113,14 @@ class Issuer:
         self._out.log(
             "policy", serial=self.replica.policy.serial, paused=policy.paused, revoked=policy.revoked
         )
+        self._log_releases(old, policy)
         publish(self._out, topics.FLEET, self.replica.policy_parcel())
+
+    def _log_releases(self, old: Policy, new: Policy) -> None:
+        for name in sorted(old.releases | new.releases):
+            was, now = (each.releases.get(name, each.releases.get(EVERY_CAR)) for each in (old, new))
+            if was != now:
+                self._out.log("released", vehicle=None if name == EVERY_CAR else name, round=now and now.round)
 
     def step(self, closed: Round, needed: int) -> None:
         """The next version. A part that nobody trained stands still."""

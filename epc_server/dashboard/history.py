@@ -1,7 +1,6 @@
 """The trial's rounds so far. They are read from the EPC's log, so a restart loses none."""
 
 import math
-import os
 import re
 from collections import deque
 from contextlib import suppress
@@ -10,16 +9,17 @@ from typing import Any
 
 from epc_server.core.roster import LATELY_S
 from epc_server.core.tally import bytes_since
-from epc_server.report.charts import thinned
+from epc_server.dashboard.tail import ENVELOPE_BYTES, LogTail
+from epc_server.report.marks import Marks
+from epc_server.report.thinning import thinned
 from epc_server.report.events import MALFORMED, Entry, parse_events
 from epc_server.report.links import RoundBytes
 from epc_server.report.scores import Reported
-from fleetlink.io.event_log import log_files
 
 MAX_ROUNDS = 20_000  # three days at the default pace
 RECENT_ROUNDS = 20
-_WANTED = re.compile(rb'"event": ?"(round|attendance|run|scores|heard|reissued)"')
-_ENVELOPE_BYTES = 80
+_MARKED = [method.removeprefix("on_") for method in dir(Marks) if method.startswith("on_")]
+_WANTED = re.compile(f'"event": ?"(attendance|run|scores|heard|{"|".join(_MARKED)})"'.encode())
 
 
 class RecentRounds:
@@ -30,28 +30,15 @@ class RecentRounds:
         self._bytes = RoundBytes()
         self._readings: dict[str, tuple[int, dict[str, int]]] = {}
         """By car, its boot and its totals."""
-        self._folder = folder
+        self._marks = Marks()
+        self._tail = LogTail(folder)
         self._trial: int | None = None
-        self._read_to: dict[bytes, int] = {}
-        """By a file's first bytes, which stay as it is renamed. An inode's number may be used again."""
 
     def catch_up(self) -> None:
-        read_to = {}
-        for path in log_files(self._folder):
-            with path.open("rb") as file:
-                start = os.pread(file.fileno(), _ENVELOPE_BYTES, 0)
-                if len(start) < _ENVELOPE_BYTES:
-                    continue
-                offset = file.seek(self._read_to.get(start, 0))
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        break
-                    offset += len(line)
-                    if _WANTED.search(line, 0, _ENVELOPE_BYTES):
-                        with suppress(*MALFORMED):
-                            self._take(line)
-                read_to[start] = self._read_to[start] = offset
-        self._read_to = read_to
+        for line in self._tail.new_lines():
+            if _WANTED.search(line, 0, ENVELOPE_BYTES):
+                with suppress(*MALFORMED):
+                    self._take(line)
         self._scores.book.keep(MAX_ROUNDS)
 
     def for_page(self, status: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +52,7 @@ class RecentRounds:
             curves[task] = (
                 [each for each in points if each["round"] < last["round"]] + [last] if last else points
             )
-        return {"rounds": self._rounds_with_bytes(), "attendance": list(self.attendance), "curves": curves}
+        return {"rounds": self._rounds_with_bytes(), "attendance": list(self.attendance), "curves": curves, "marks": self._marks.for_page()}
 
     def _rounds_with_bytes(self) -> list[Entry]:
         """A round's bytes are known once every car that is in touch has reported after it."""
@@ -80,9 +67,12 @@ class RecentRounds:
 
     def _take(self, line: bytes) -> None:
         for entry in parse_events([line]):
+            if entry["event"] in _MARKED:
+                getattr(self._marks, f"on_{entry['event']}")(entry)
             match entry["event"]:
                 case "run" if entry["trial"] != self._trial:
                     self._trial, self._scores, self._bytes = entry["trial"], Reported(), RoundBytes()
+                    self._marks = Marks()
                     self._bytes.begin(entry["t"])
                     self.rounds.clear()
                     self.attendance.clear()

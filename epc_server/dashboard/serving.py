@@ -13,6 +13,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
@@ -30,7 +31,8 @@ _OWN = Path(__file__).parent / "web"
 _FILES = {
     "/": _OWN / "index.html",
     **{f"/{name}": _OWN / name for name in ("dashboard.css", "dashboard.js", "cars.js")},
-    **{f"/{name}": SHARED / name for name in ("style.css", "dom.js", "charts.js", "map.js")},
+    **{f"/{name}": SHARED / name for name in ("style.css", "dom.js", "charts.js", "map.js", "story.js")},
+    **{f"/{path.name}": path for path in SHARED.glob("vendor/*.js")},
 }
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
@@ -119,24 +121,27 @@ class _Handler(BaseHTTPRequestHandler):
             advice = "The password is the token in the fleet's keys/dashboard.token. Any user name will do."
             self._answer(advice, status=HTTPStatus.UNAUTHORIZED)
         else:
-            self._route(self.path.partition("?")[0])
+            self._route(*self.path.partition("?")[::2])
 
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
         """A line for each poll would bury the EPC's own."""
 
-    def _route(self, path: str) -> None:
+    def _route(self, path: str, query: str) -> None:
         if path in _FILES:
             return self._answer(_FILES[path].read_bytes(), _TYPES[_FILES[path].suffix])
-        if path not in ("/state.json", "/metrics"):
-            return self._answer("There are /, /state.json and /metrics.", status=HTTPStatus.NOT_FOUND)
+        if path not in ("/state.json", "/metrics", "/car.json"):
+            return self._answer("There are /, /state.json, /car.json?name=NAME and /metrics.", status=HTTPStatus.NOT_FOUND)
+        name = dict(parse_qsl(query)).get("name", "")
         try:
-            state = self.server.state.read()
+            state = self.server.state.story(name) if path == "/car.json" else self.server.state.read()
         except (UserError, OSError, sqlite3.Error) as error:
             return self._answer(
                 f"The fleet's folder cannot be read: {error}", status=HTTPStatus.SERVICE_UNAVAILABLE
             )
+        if state is None:
+            return self._answer("No car of that name is enrolled.", status=HTTPStatus.NOT_FOUND)
         if path == "/metrics":
             return self._answer(exposition(state), "text/plain; version=0.0.4")
         return self._answer(msgspec.json.encode(state), "application/json")

@@ -3,8 +3,10 @@
 import math
 import threading
 import time
+from functools import lru_cache, partial
 from typing import Any
 
+from epc_server.dashboard.car_log import CarLog
 from epc_server.dashboard.history import RecentRounds
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.status import fleet_status
@@ -13,6 +15,7 @@ from fleetlink.protocol.messages import LINKS
 
 FRESH_S = 0.5
 CPU_SHARE = 0.1  # of the process, however many people watch a large fleet
+FOLLOWED_CARS = 8  # the log is read anew for any other
 
 
 def _totals(status: dict[str, Any]) -> dict[str, str]:
@@ -34,11 +37,20 @@ class LiveState:
         self._lock = threading.Lock()
         self._state: dict[str, Any] = {}
         self._stale_at_s = -math.inf
+        self._car_log = lru_cache(FOLLOWED_CARS)(partial(CarLog, fleet.logs))
+        self._story_lock = threading.Lock()
+
+    def story(self, name: str) -> dict[str, Any] | None:
+        if name not in self.read()["vehicles"]:
+            return None
+        with self._story_lock:  # a long log must not hold up the rest of the page
+            return self._car_log(name).story()
 
     def start_over(self) -> None:
         """After the log was rewritten."""
         with self._lock:
             self._history, self._stale_at_s = RecentRounds(self._fleet.logs), -math.inf
+            self._car_log.cache_clear()
 
     def read(self) -> dict[str, Any]:
         with self._lock:

@@ -1,17 +1,15 @@
 """The numbers behind the report's charts, of a size that does not grow with the run."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from epc_server.report.clusters import OFF
 from epc_server.report.run import Run
 from epc_server.report.scores import Series
+from epc_server.report.stories import all_stories
+from epc_server.report.thinning import MAX_POINTS, thinned
 
-T = TypeVar("T")
-
-MAX_POINTS = 400
 LIFETIME_EDGES_S = (0, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800)
 
 
@@ -19,6 +17,7 @@ def chart_data(run: Run) -> dict[str, Any]:
     times_s = np.linspace(run.start_s, max(run.end_s, run.start_s + 1), MAX_POINTS // 2)
     lifetimes, _ = np.histogram(run.clusters.head_lifetimes_s, [*LIFETIME_EDGES_S, np.inf])
     return {
+        "start_s": run.start_s,
         "duration_s": run.end_s - run.start_s,
         "times_s": (times_s - run.start_s).round(1).tolist(),
         "scores": {task: _score_chart(series) for task, series in run.scores.by_task.items()},
@@ -28,15 +27,10 @@ def chart_data(run: Run) -> dict[str, Any]:
         "lifetimes": list(zip(LIFETIME_EDGES_S, lifetimes.tolist(), strict=True)),
         "rounds": thinned(run.rounds),
         "round_ends": [[round(r["t"] - run.start_s, 1), r["round"]] for r in run.rounds],
+        "marks": run.marks.for_page(),
+        "stories": all_stories(run),
         "gaps": [[gap["node"], gap["t"] - run.start_s, gap["until"] - run.start_s] for gap in run.gaps],
     }
-
-
-def thinned(points: Sequence[T]) -> list[T]:
-    """The first and the last stay."""
-    if len(points) <= MAX_POINTS:
-        return list(points)
-    return [points[round(index)] for index in np.linspace(0, len(points) - 1, MAX_POINTS)]
 
 
 def _score_chart(all_series: list[Series]) -> dict[str, Any]:
@@ -56,7 +50,17 @@ def _score_chart(all_series: list[Series]) -> dict[str, Any]:
         for series in all_series
         if series.key == first.key or (series.is_share and first.is_share)
     ]
-    return {"is_share": first.is_share, "curves": curves}
+    classes = [
+        {
+            "name": series.name,
+            "source": series.source,
+            "points": [[name, each, series.text(each)] for name, each in series.by_class.items() if each is not None],
+        }
+        for series in all_series
+        if series.by_class
+    ]
+    metric = "accuracy" if first.key in ("own_mix", "all_class") else first.metric
+    return {"metric": metric, "is_share": first.is_share, "curves": curves, "classes": classes}
 
 
 def _mean_roles(run: Run, times_s: Any) -> dict[str, list[float]]:

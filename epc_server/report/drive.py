@@ -62,7 +62,7 @@ class DriveMap:
         )
         fitting = np.searchsorted(np.cumsum([len(line) for line in longest_first]), MAX_STREET_POINTS)
         streets = [_differences(line) for line in longest_first[:fitting]]
-        return {"step_s": self.step_s, "cars": cars, "streets": streets}
+        return {"step_s": self.step_s, "origin": origin, "cars": cars, "streets": streets}
 
     def _extend(self, track: list[Point], point: Point) -> bool:
         due = not track or point[0] // self.step_s > track[-1][0] // self.step_s

@@ -92,6 +92,11 @@ class Links:
         rows = self._rows.get(name) or [0.0] * len(LINKS)
         return dict(zip(LINKS, map(int, rows[-len(LINKS) :]), strict=True))
 
+    def readings(self, name: str) -> list[tuple[float, ...]]:
+        """The time, and the car's total on each link."""
+        rows = np.asarray(self._rows.get(name, ())).reshape(-1, 1 + len(LINKS)).tolist()
+        return [(t, *map(int, totals)) for t, *totals in rows]
+
     def figures(self) -> dict[str, int]:
         cars = [self.of(name) for name in self._rows]
         return {link: sum(car[link] for car in cars) for link in LINKS}

@@ -1,5 +1,6 @@
 """One pass over a log. Each part takes the events for which it has an `on_EVENT` method."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from epc_server.report.clusters import Clusters
 from epc_server.report.drive import DriveMap
 from epc_server.report.events import MALFORMED, Entry, is_car
+from epc_server.report.histories import Histories
 from epc_server.report.links import Links
+from epc_server.report.marks import Marks, release_text
 from epc_server.report.scores import Scores
 from epc_server.report.updates import Updates
 from epc_server.report.wording import duration, setting
@@ -23,6 +26,8 @@ class Run:
         self.links = Links()
         self.scores = Scores()
         self.drive = DriveMap()
+        self.marks = Marks()
+        self.histories = Histories()
         self.start_s = self.end_s = 0.0
         self.cars: list[str] = []
         self.about: dict[str, Any] = {}
@@ -45,6 +50,37 @@ class Run:
         """A scenario's, with `expect`, `value` and `met`. The bench judges them by these very figures."""
         self._problem = ""
         self._stalled = False
+        self._nodes: set[str] = set()
+        self._takers: defaultdict[str, list[Callable[[Entry], None]]] = defaultdict(list)
+        parts = self.updates, self.clusters, self.links, self.scores, self.drive, self.marks, self.histories
+        for part in (self, *parts):
+            for method in dir(part):
+                if method.startswith("on_"):
+                    self._takers[method.removeprefix("on_")].append(getattr(part, method))
+
+    def take(self, entry: Entry) -> None:
+        if not self._nodes:
+            self.start_s = entry["t"]
+        self.end_s = max(self.end_s, entry["t"])
+        self._nodes.add(entry["node"])
+        try:
+            for take in self._takers.get(entry["event"], ()):
+                take(entry)
+        except MALFORMED:
+            self.unreadable_lines += 1
+
+    def finish(self) -> None:
+        self.updates.finish(self.newest, self.end_s)
+        self.clusters.finish(self.end_s)
+        self.scores.finish()
+        scored = (series.cars for series in self.scores.series)
+        self.cars = sorted(filter(is_car, self._nodes.union(*scored, (car for car, _ in self.updates.all))))
+
+    def rounds_until(self, version: int) -> int:
+        """How many of this run's rounds a version took. Its number goes on from earlier trials."""
+        if not self.rounds:  # cars that train alone have no EPC to close any
+            return 0 if self.newest else version
+        return bisect_right(self.rounds, version, key=lambda each: each["round"])
 
     @property
     def failures(self) -> list[str]:
@@ -109,6 +145,9 @@ class Run:
         self.newest = max(self.newest, entry["round"])
         self._happened(entry, f"issued version {entry['round']}: {entry['reason']}")
 
+    def on_released(self, entry: Entry) -> None:
+        self._happened(entry, release_text(entry))
+
     def on_converged(self, entry: Entry) -> None:
         self._happened(entry, f"the reported scores converged in round {entry['round']}")
 
@@ -172,27 +211,9 @@ ROUND_FIELDS = ("t", "round", "step", "seconds", "vehicles", "senders", "quorum"
 def analyse(entries: Iterable[Entry]) -> Run:
     """`entries` come in time order."""
     run = Run()
-    takers: defaultdict[str, list[Callable[[Entry], None]]] = defaultdict(list)
-    for part in (run, run.updates, run.clusters, run.links, run.scores, run.drive):
-        for method in dir(part):
-            if method.startswith("on_"):
-                takers[method.removeprefix("on_")].append(getattr(part, method))
-    nodes: set[str] = set()
     for entry in entries:
-        if not nodes:
-            run.start_s = entry["t"]
-        run.end_s = max(run.end_s, entry["t"])
-        nodes.add(entry["node"])
-        try:
-            for take in takers.get(entry["event"], ()):
-                take(entry)
-        except MALFORMED:
-            run.unreadable_lines += 1
-    run.updates.finish(run.newest, run.end_s)
-    run.clusters.finish(run.end_s)
-    run.scores.finish()
-    nodes.update(*(series.cars for series in run.scores.series), (vehicle for vehicle, _ in run.updates.all))
-    run.cars = sorted(filter(is_car, nodes))
+        run.take(entry)
+    run.finish()
     return run
 
 

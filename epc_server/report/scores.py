@@ -3,22 +3,27 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
 
 from epc_server.core.scores import Point, ScoreBook
+from epc_server.report.evaluations import Evaluated, by_round, mean_by_class
 from epc_server.report.events import LINEAGE_BEGINS, Entry
+from epc_server.report.wording import UNKNOWN
 from fleetlink.protocol.convergence import converged_round
 from fleetlink.protocol.served_status import value_text
 from fleetlink.protocol.serving import Score, figure_key
 
-Source = Literal["test", "without_data", "alone", "reported"]
+Source = Literal["test", "without_data", "alone", "reported", "evaluated", "evaluated_alone"]
 SOURCES: dict[Source, str] = {
     "test": "{}",
     "without_data": "{}, without data",
     "alone": "{}, alone",
     "reported": "reported {}",
+    "evaluated": "test {}",
+    "evaluated_alone": "test {}, alone",
 }
 _BUILT_IN = {
     "own_mix": ("own-mix", True),
@@ -50,6 +55,8 @@ class Series:
     """Round, mean and cars. A bench's is of the whole test set, and its curve may be of a part."""
     cars: dict[str, float | None] = field(default_factory=dict)
     """Each car's latest."""
+    by_class: dict[str, float | None] = field(default_factory=dict)
+    """Of the final figure."""
 
     @property
     def measure(self) -> str:
@@ -70,6 +77,10 @@ class Series:
     @property
     def final_value(self) -> float | None:
         return self.final[1] if self.final else None
+
+    @property
+    def final_text(self) -> str:
+        return self.text(self.final_value) if self.final else UNKNOWN
 
     def add(self, number: int, mean: float | None, cars: int, final: bool) -> None:
         mean = mean if mean is not None and math.isfinite(mean) else None
@@ -110,6 +121,8 @@ class Scores(Reported):
         self.latest: dict[str, Point] = {}
         """As in the EPC's status."""
         self.converged_round: int | None = None
+        self.evaluations: dict[tuple[str, str, int, str], Evaluated] = {}
+        """The latest, by task, car, round and model."""
         self._series: dict[tuple[str, Source, str], Series] = {}
 
     def on_test(self, entry: Entry, source: Source = "test") -> None:
@@ -119,12 +132,19 @@ class Scores(Reported):
             series = self._of(entry["task"], source, key)
             series.add(entry["round"], entry[key], in_mean, entry["final"])
             series.cars |= {name: figures[key] for name, figures in cars.items()}
+        if cars and entry["final"] and entry.get("by_class"):
+            last_key = [key for key in next(iter(cars.values())) if key != "error"][-1]
+            self._of(entry["task"], source, last_key).by_class = dict(entry["by_class"])
         for key, mean in entry.get("without_data", {}).items() if source == "test" else ():
             series = self._of(entry["task"], "without_data", key)
             series.add(entry["round"], mean, len(cars) - in_mean, entry["final"])
 
     def on_test_alone(self, entry: Entry) -> None:
         self.on_test(entry, "alone")
+
+    def on_evaluated(self, entry: Entry) -> None:
+        each = msgspec.convert(entry, Evaluated)
+        self.evaluations[each.task, each.node, each.round, each.model] = each
 
     def on_converged(self, entry: Entry) -> None:
         self.converged_round = entry["round"]
@@ -150,6 +170,17 @@ class Scores(Reported):
                 for key, value in score.figures.items():
                     if reported := self._series.get((task, "reported", key)):
                         reported.cars[name] = value
+        self._add_evaluations()
+
+    def _add_evaluations(self) -> None:
+        for (task, alone, (metric, is_share), number), cars in by_round(self.evaluations.values()):
+            series = self._of(task, "evaluated_alone" if alone else "evaluated", figure_key(metric))
+            series.metric, series.is_share, series.leads = metric, is_share, True
+            values = {each.node: each.score.headline[1] for each in cars}
+            finite = [value for value in values.values() if value is not None]
+            series.add(number, fmean(finite) if finite else None, len(finite or values), final=False)
+            series.cars |= values
+            series.by_class = mean_by_class(cars)
 
     @property
     def series(self) -> list[Series]:

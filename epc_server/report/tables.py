@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from statistics import median
 from typing import Any
@@ -44,9 +44,7 @@ def _scores_of(number: int, all_series: list[Series]) -> Row:
 
 
 def car_rows(run: Run) -> list[Row]:
-    updates: defaultdict[str, list[Update]] = defaultdict(list)
-    for update in run.updates.all.values():
-        updates[update.vehicle].append(update)
+    updates = run.updates.by_car()
     return [_car_row(run, name, updates[name]) for name in run.cars]
 
 
@@ -89,6 +87,14 @@ def update_rows(run: Run) -> Iterable[Row]:
             "delivery_s": update.delivery_s,
             "why_lost": update.why_lost,
         }
+
+
+def evaluation_rows(run: Run) -> list[Row]:
+    return [
+        {"vehicle": each.node, "task": each.task, "model": each.model, "round": each.round}
+        | {"samples": each.score.samples, "metric": each.score.headline[0], "value": each.score.headline[1]}
+        for _, each in sorted(run.scores.evaluations.items())
+    ]
 
 
 def neighbour_rows(run: Run) -> list[Row]:

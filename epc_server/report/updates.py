@@ -1,7 +1,7 @@
 """What became of each update. An update is one car's work on one version, its base."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -118,6 +118,12 @@ class Updates:
         if passed_over or (update.uploaded_at_s is None and end_s - off_s > GONE_S):
             return f"{who} went off with it, and did not come back"
         return None
+
+    def by_car(self) -> defaultdict[str, list[Update]]:
+        updates = defaultdict(list)
+        for update in self.all.values():
+            updates[update.vehicle].append(update)
+        return updates
 
     def figures(self) -> dict[str, Any]:
         fates = Counter(update.fate for update in self.all.values())

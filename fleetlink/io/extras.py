@@ -10,6 +10,7 @@ EXTRA_OF_MODULE = {
     "amqtt": "server",
     "jinja2": "server",
     "prometheus_client": "server",
+    "tensorboardX": "server",
     "opacus": "privacy",
     "av": "sensors",
     "can": "sensors",

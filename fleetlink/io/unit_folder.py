@@ -8,6 +8,7 @@ import msgspec
 
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import Refused, UserError
+from fleetlink.io.event_log import log_files
 from fleetlink.wire import unpack
 
 if TYPE_CHECKING:
@@ -100,3 +101,11 @@ class UnitFolder:
     @property
     def logs(self) -> Path:
         return self.path / "logs"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.logs / "evaluations.jsonl"
+
+    def record_files(self) -> list[Path]:
+        """What goes into a pack."""
+        return log_files(self.logs) + [self.evaluations] * self.evaluations.exists()

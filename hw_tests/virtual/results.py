@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from epc_server.report import analyse, write_report
+from epc_server.report.page import Picture
 from fleetlearn.tasks import kind_of
 from fleetlink.io.files import write_atomically
 from hw_tests.learning import served_folder
@@ -49,7 +50,7 @@ def _blank_task(plan: Plan, task: str) -> Summary:
 
 
 def write_results(
-    folder: Path, plan: Plan, entries: Iterable[Entry], wall_s: float, more: Summary | None = None
+    folder: Path, plan: Plan, entries: Iterable[Entry], wall_s: float, more: Summary | None = None, pictures: dict[str, list[Picture]] | None = None
 ) -> Summary:
     """The last entry is `ended`, with the fields of `FleetRun.ending`. `more` joins the summary."""
     ended: Entry = {}
@@ -73,7 +74,7 @@ def write_results(
         summary["tasks"][task] = summary["tasks"].get(task, {}) | scores
     summary["expectations"] = run.expectations = expectations.judge(plan.scenario.expect, summary)
     write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
-    write_report(run, folder)
+    write_report(run, folder, pictures)
     return summary
 
 

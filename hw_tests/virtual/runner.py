@@ -16,6 +16,7 @@ import numpy as np
 from fleetlink.io.files import sole_use
 from hw_tests.learning import mapped_samples, served_folder
 from hw_tests.learning.data import Dealt
+from hw_tests.learning.example_frames import example_frames
 from hw_tests.learning.workers import Workers
 from hw_tests.mobility.traffic import Traffic
 from hw_tests.virtual import results
@@ -88,7 +89,9 @@ def run(
         with tuned_for_a_run():
             _work(_stages(state, live, progress, folder / served_folder.NAME), save, say)
         cpu = {"train_cpu_s": round(state.train_cpu_s, 2)}
-        summary = results.write_results(folder, plan, journal.entries(), time.monotonic() - began_s, cpu)
+        pictures = example_frames(folder / served_folder.NAME, plan.model, dealt.test)
+        wall_s = time.monotonic() - began_s
+        summary = results.write_results(folder, plan, journal.entries(), wall_s, cpu, pictures)
         checkpoint.path.unlink(missing_ok=True)
         return summary
 

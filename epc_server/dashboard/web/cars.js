@@ -20,11 +20,16 @@ function strip(name, attendance) {
   });
 }
 
-function servedCell(served) {
-  if (served?.round == null) return el("td", { "data-tip": served?.reason ?? "" }, UNKNOWN);
-  const words = [served.trained ? `round ${served.round}` : "untrained", ...(served.score ? [served.score.text] : [])];
-  return el("td", { "data-tip": served.reason }, words.join(", "));
+// A line for each task, so that the table is as wide for ten tasks as for one.
+function servedLines(car, tasks) {
+  return tasks.filter((task) => car.served[task]).map((task) => {
+    const { round, trained, score, reason } = car.served[task];
+    const words = round === null ? [UNKNOWN] : [trained ? `round ${round}` : "untrained", ...(score ? [score.text] : [])];
+    return el("div", { "data-tip": reason }, el("span", { class: "soft" }, `${task} `), words.join(", "));
+  });
 }
+
+const roleOf = (car) => (car.present ? roleText(car) : "away");
 
 // Where a car does not serve what one would expect.
 function servingNotes(car) {
@@ -52,31 +57,30 @@ function carRow(car, tasks, attendance) {
   const head = car.role === "CH" ? car.name : car.head;
   const mark = el("span", { style: { color: head ? clusterColour(head) : "var(--alone)" } }, car.role === "CH" ? "◆ " : "● ");
   return el("tr", { class: car.present ? "" : "absent", "data-car": car.name },
-    cell(car.name),
-    el("td", { class: "role" }, ...(car.present ? [mark, car.head ? `with ${car.head}` : ROLE_NAMES[car.role]] : ["away"])),
+    el("td", {}, carButton(car.name)),
+    el("td", { class: "text" }, ...car.notes.map(({ text, look }) => el("div", { class: look }, text))),
+    el("td", { class: "role" }, ...(car.present ? [mark] : []), roleOf(car)),
+    el("td", { class: "strip", "data-select": car.name }, ...strip(car.name, attendance)),
+    el("td", { class: "served" }, ...servedLines(car, tasks)),
     cell(car.heard_s_ago === null ? "never" : `${as.duration(car.heard_s_ago)} ago`),
     cell(`${car.round ?? UNKNOWN}`),
     cell(`${car.updates_counted}/${car.updates_trained}`),
-    ...tasks.map((task) => servedCell(car.served[task])),
-    ...Object.keys(LINKS).map((link) => cell(link in car.bytes ? as.size(car.bytes[link]) : UNKNOWN)),
-    el("td", { class: "strip" }, ...strip(car.name, attendance)),
-    el("td", { class: "text" }, ...car.notes.map(({ text, look }) => el("div", { class: look }, text))));
+    ...Object.keys(LINKS).map((link) => cell(link in car.bytes ? as.size(car.bytes[link]) : UNKNOWN)));
 }
 
 function drawCars(state, cars) {
   const attendance = attendanceOf(state), sought = byId("search").value.trim().toLowerCase();
   const found = cars.map((car) => ({ ...car, notes: notesOn(car, attendance) }))
     .filter((car) => !byId("only-missed").checked || car.missing || attendance.at(-1)?.why.has(car.name))
-    .filter((car) => [car.name, car.head, ...car.notes.map(({ text }) => text)].join("\n").toLowerCase().includes(sought));
+    .filter((car) => [car.name, roleOf(car), ...car.notes.map(({ text }) => text)].join("\n").toLowerCase().includes(sought));
   const title = (text, look = "") => el("th", { class: look }, text);
-  byId("cars").replaceChildren(
-    el("tr", {}, title("car"), title("role", "text"), title("heard"), title("holds round"), title("counted of trained"),
-      ...state.tasks.map((task) => title(`serves ${task}`)), ...Object.values(LINKS).map(({ name }) => title(name)),
-      title("recent rounds", "text"), title("notes", "text")),
-    ...found.slice(0, MAX_ROWS).map((car) => carRow(car, state.tasks, attendance)));
-  byId("more").textContent = !cars.length ? "No car is enrolled yet. Add one with epc-server enroll."
+  update(byId("cars"),
+    el("thead", {}, el("tr", {}, title("car"), ...["notes", "role", "recent rounds", "serves"].map((text) => title(text, "text")),
+      ...["heard", "holds round", "counted of trained", ...Object.values(LINKS).map(({ name }) => name)].map((text) => title(text)))),
+    el("tbody", {}, ...found.slice(0, MAX_ROWS).map((car) => carRow(car, state.tasks, attendance))));
+  update(byId("more"), !cars.length ? "No car is enrolled yet. Add one with epc-server enroll."
     : found.length > MAX_ROWS ? `The first ${MAX_ROWS} of ${found.length}. Search to see others.`
-    : found.length ? "" : "No car matches.";
+    : found.length ? "" : "No car matches.");
 }
 
 function drawClusterList(present) {
@@ -88,6 +92,6 @@ function drawClusterList(present) {
   }
   const boxes = [...groups].sort(([a], [b]) => !a - !b).slice(0, MAX_ROWS).map(([head, names]) =>
     el("div", { class: "cluster", style: { borderLeftColor: head ? clusterColour(head) : "var(--alone)" } },
-      el("b", {}, head ? `◆ ${head}` : `alone (${names.length})`), ...names.slice(0, MAX_ROWS).map((name) => el("span", {}, name))));
-  byId("clusters").replaceChildren(...(boxes.length ? boxes : [el("p", { class: "soft" }, "No car has been heard lately.")]));
+      el("b", {}, ...(head ? ["◆ ", carButton(head)] : [`alone (${names.length})`])), ...names.slice(0, MAX_ROWS).map(carButton)));
+  update(byId("clusters"), ...(boxes.length ? boxes : [el("p", { class: "soft" }, "No car has been heard lately.")]));
 }

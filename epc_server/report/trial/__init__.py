@@ -48,6 +48,7 @@ def report_trial(
     notes = [note for unit in units for note in unit.notes(span)]
     entries: Iterable[Entry] = (
         {"t": span.start_s, "node": "_trial", "event": "run", **heading},
+        *(each | {"t": span.start_s} for unit in units for each in unit.evaluations(span.trial)),
         *({"t": span.start_s, "node": "_trial", "event": "note", "text": note} for note in notes),
     )
     with fleet.store() as store:  # packs may be older than an order to forget

@@ -55,7 +55,7 @@ class EpcRecord:
         return heapq.merge(self._own_and_reported(), self._gaps, key=itemgetter("t"))
 
     def _own_and_reported(self) -> Iterator[Entry]:
-        reported = _Reported()
+        reported = HeardCars()
         for entry in self._read():
             yield from reported.gone_silent(entry["t"])
             if entry["event"] != "heard":
@@ -105,7 +105,7 @@ class EpcRecord:
                 yield entry
 
 
-class _Reported:
+class HeardCars:
     """For a car without a pack, its reports to the EPC stand in for its own events."""
 
     def __init__(self) -> None:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from epc_server.report.events import Entry, is_car, parse_events
 from fleetlink.errors import UserError
-from fleetlink.io.event_log import log_files
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.wire import NAME_PATTERN
 
@@ -62,7 +61,7 @@ def _packs_at(path: Path) -> list[OpenedPack]:
     if (unit := UnitFolder(path)).settings_file.is_file():
         identity = unit.identity()
         header = {"node": identity.name, "fleet": identity.credentials.epc_key.hex()}
-        return [OpenedPack(path, log_files(unit.logs), header)]
+        return [OpenedPack(path, unit.record_files(), header)]
     found = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
     packs = [_opened(file) for file in found if file.suffix.lower() in (".gz", ".jsonl")]
     if not packs:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from epc_server.report.events import Entry, parse_events
+from epc_server.report.events import POWER_LOST, Entry, parse_events
 from epc_server.report.trial.epc_record import EpcRecord, Span
 from epc_server.report.trial.packs import OpenedPack
 from epc_server.report.wording import duration
@@ -43,6 +43,8 @@ class UnitRecord:
         self._name = name
         self._packs = sorted(packs, key=_age) if len(packs) > 1 else packs
         self._sessions: list[_Session] = []
+        self._evaluations: dict[str, Entry] = {}
+        """By their text, since packs overlap."""
         for entry in self._read():
             if entry["event"] in ("unit", "midway"):
                 self._sessions.append(_Session(entry["t"], entry["event"] == "midway"))
@@ -68,6 +70,11 @@ class UnitRecord:
             )
         if not inside:
             yield f"{self._name}: its pack holds nothing from the time of this trial."
+
+    def evaluations(self, trial: int) -> list[Entry]:
+        """By the trial of the model, since one may be tested long after its trial has ended."""
+        own = {"node": self._name}
+        return [each | own for each in self._evaluations.values() if each.get("trial") == trial]
 
     def entries(self) -> Iterator[Entry]:
         sessions, session, now_s = iter(self._sessions), None, -math.inf
@@ -95,7 +102,7 @@ class UnitRecord:
             why = "the agent was stopped"
             yield own | {"event": "power", "on": False}
         else:
-            why = "it lost power, or crashed" if after else "its pack ends: it was collected, or lost power"
+            why = POWER_LOST if after else "its pack ends: it was collected, or lost power"
         yield own | {"event": "gap", "until": until_s, "why": why, "missing": missing}
 
     def _learn_from(self, entry: Entry, session: _Session, epc: EpcRecord) -> None:
@@ -118,6 +125,9 @@ class UnitRecord:
             lines = _NewLines(pack, seen, remember=pack is not self._packs[-1])
             begun = False
             for entry in parse_events(lines):
+                if entry["event"] == "evaluated":
+                    self._evaluations[repr(entry)] = entry
+                    continue
                 if entry["node"] not in (self._name, "_log") or entry["event"] == "pack":
                     continue
                 match entry:
@@ -155,5 +165,7 @@ def _age(pack: OpenedPack) -> tuple[int, float]:
         match entry:
             case {"event": "started" | "version_adopted", "round": int(number)}:
                 held = number
+            case {"event": "evaluated"}:
+                continue
         last_s = entry["t"]
     return held, last_s

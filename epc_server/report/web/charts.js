@@ -1,93 +1,202 @@
 "use strict";
-// Line and column charts as SVG, drawn at the width that their box has now.
+// Observable Plot draws. This file adds what every chart here has: a legend, marks, a cursor, and saving.
+//
+// A chart is {name, type, x, y, series, marks, shaded, goal, empty}.
+//   type:   a key of SHAPES
+//   x, y:   from AXES
+//   series: [{name, colour, dashed, points: [[x, y, the server's text for y], ...]}, ...]
+//   marks:  [{kind, at, text}, ...]
 
-const PLOT = { height: 210, left: 54, right: 22, top: 10, bottom: 36 };
-const CLOCK_STEPS_S = [1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400];
+const MARK_COLOURS = { fault: COLOURS.red, rollback: COLOURS.violet, release: COLOURS.green, converged: COLOURS.grey };
+const SAVED_WIDTH = 560, PRINTED_WIDTH = 330, LEGEND_LINE = 15, FONT = "11px sans-serif";
 
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find((factor) => factor * power >= least * 0.999);
+const wholeTicks = (from, to, count) => d3.ticks(from, to, count).filter(Number.isInteger);
+const clockTicks = (from, to, count) =>
+  d3.utcTicks(1000 * from, 1000 * to, count * 0.7).map((date) => date / 1000).filter(Number.isInteger);
+
+const AXES = {
+  round: (title = "round") => ({ title, format: String, ticks: wholeTicks, said: (value) => `round ${value}` }),
+  time: () => ({ title: "time (h:mm:ss)", column: "time_s", format: as.clock, ticks: clockTicks }),
+  count: (title) => ({ title, format: as.number, ticks: wholeTicks, fromZero: true }),
+  bytes: (title = "bytes") => ({ title, format: as.size, ticks: wholeTicks, fromZero: true }),
+  share: (title) => ({ title, format: as.percent, ticks: d3.ticks, fromZero: true, most: 1 }),
+  score: (title, isShare) => ({ title, format: isShare ? as.percent : as.number, ticks: d3.ticks, most: isShare ? 1 : Infinity }),
+  names: (title) => ({ title, format: String }),
+};
+
+const strokes = (curve) => (series) => series.flatMap(({ points, colour, dashed }) => [
+  Plot.line(points, { curve, stroke: colour, strokeWidth: dashed ? 1.4 : 2, strokeDasharray: dashed ? "5 4" : null }),
+  Plot.dot(points.length > 15 || curve !== "linear" ? points.slice(-1) : points, { fill: colour, r: 2.5 }),
+]).reverse();
+const flat = (series) => series.flatMap(({ points, colour }, i) => points.map(([x, y]) => ({ x, y, colour, i })));
+
+const SHAPES = {
+  lines: strokes("linear"),
+  steps: strokes("step-after"),
+  stack: (series) => [Plot.areaY(flat(series), { x: "x", y: "y", z: "i", fill: "colour" })],
+  columns: (series) => series.map(({ points, colour }, i) => Plot.barY(points, {
+    x: "0", y: "1", fill: colour,
+    render(index, scales, values, dimensions, context, next) { // side by side in their band
+      const width = Math.min(scales.x.bandwidth() / series.length, 48), bars = next(index, scales, values, dimensions, context);
+      const shift = scales.x.bandwidth() / 2 + (i - series.length / 2) * width;
+      d3.select(bars).attr("transform", `translate(${shift})`).selectAll("rect").attr("width", width);
+      return bars;
+    },
+  })),
+};
+
+const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: FONT });
+const widthOf = (text) => ruler.measureText(text).width;
+const placesOf = ({ series }) => [...new Set(series.flatMap(({ points }) => points.map(([x]) => x)))];
+
+// Scores get the range that they use. Amounts start at zero.
+function rangeOf({ type, y, series, goal }) {
+  const heights = type === "stack" ? d3.rollup(flat(series), (all) => d3.sum(all, (p) => p.y), (p) => p.x).values()
+    : flat(series).map((p) => p.y);
+  let [low, high] = d3.extent([...heights, goal, y.fromZero ? 0 : null]);
+  if (low === high) [low, high] = y.fromZero ? [0, 1] : [low - 0.05 * Math.abs(low), high + 0.05 * Math.abs(high || 1)];
+  [low, high] = d3.nice(low, high, 5);
+  return y.domain ?? [low, Math.min(high, y.most ?? Infinity)];
 }
 
-function ticks(from, to, step) {
-  const first = Math.ceil(from / step - 1e-9);
-  return Array.from({ length: Math.floor(to / step + 1e-9) - first + 1 }, (_, i) => (first + i) * step);
-}
-
-// The frame that both kinds share: grid, y axis and the x axis's title.
-function plot(box, highest, { format = as.number, whole = false, xTitle = "" }) {
-  const width = Math.max(box.clientWidth, 160), floor = PLOT.height - PLOT.bottom, right = width - PLOT.right;
-  const step = Math.max(roundStep((highest || 1) / 5), whole ? 1 : 0);
-  const top = step * Math.ceil((highest || 1) / step - 1e-9);
-  const y = (value) => floor - (value / top) * (floor - PLOT.top);
-  const svg = el("svg", { viewBox: `0 0 ${width} ${PLOT.height}`, role: "img" });
-  const label = (x, atY, text, anchor = "middle") => svg.append(el("text", { x, y: atY, "text-anchor": anchor }, text));
-  for (const value of ticks(0, top, step)) {
-    svg.append(el("line", { x1: PLOT.left, x2: right, y1: y(value), y2: y(value), stroke: "var(--rule)" }));
-    label(PLOT.left - 7, y(value) + 4, format(value), "end");
-  }
-  label((PLOT.left + right) / 2, PLOT.height - 3, xTitle);
-  svg.onpointerleave = (event) => showTip(event, null);
-  return { svg, y, floor, right, format, xLabel: (x, text) => label(x, floor + 16, text) };
-}
-
-// series: [{name, colour, points: [[x, y, tip], ...], dashed}]. With `clock`, x is seconds; else it is a round.
-function lineChart(box, series, options = {}) {
-  series = series.filter((each) => each.points.length);
-  if (!series.length) return box.replaceChildren(el("p", { class: "soft" }, options.empty ?? "Nothing recorded."));
-  const { clock, stacked } = options;
-  const heights = series.map((each, i) =>
-    each.points.map(([x, y], j) => [x, stacked ? series.slice(0, i + 1).reduce((sum, s) => sum + s.points[j][1], 0) : y]));
-  const xs = heights.flat().map(([x]) => x);
-  const from = Math.min(...xs), to = Math.max(from + 1, ...xs);
-  const highest = options.top ?? Math.max(...heights.flat().map(([, y]) => y));
-  const { svg, y, floor, right, format, xLabel } = plot(box, highest, { xTitle: clock ? "time" : "round", ...options });
-  const x = (value) => PLOT.left + ((value - from) / (to - from)) * (right - PLOT.left);
-  const least = (to - from) / Math.max(2, (right - PLOT.left) / 70);
-  const step = clock ? CLOCK_STEPS_S.find((s) => s >= least) ?? 86400 * roundStep(least / 86400) : Math.max(1, roundStep(least));
-  for (const value of ticks(from, to, step)) xLabel(x(value), clock ? as.clock(value) : `${value}`);
-  for (const [start, end] of options.shaded ?? []) {
-    const width = Math.max(1, x(Math.min(end, to)) - x(start));
-    svg.append(el("rect", { x: x(start), y: PLOT.top, width, height: floor - PLOT.top, fill: "var(--red)", opacity: 0.12 }));
-  }
-  for (const [i, { colour, dashed }] of [...series.entries()].reverse()) {
-    const d = "M" + heights[i].map(([a, b]) => `${x(a).toFixed(1)} ${y(b).toFixed(1)}`).join("L");
-    const [lastX, lastY] = heights[i].at(-1);
-    if (stacked) svg.append(el("path", { d: `${d}V${floor}H${PLOT.left}Z`, fill: colour }));
-    else svg.append(
-      el("path", { d, fill: "none", stroke: colour, "stroke-width": dashed ? 1.4 : 2, "stroke-dasharray": dashed ? "5 4" : "none", "stroke-linejoin": "round" }),
-      el("circle", { cx: x(lastX), cy: y(lastY), r: 2.5, fill: colour }));
-  }
-  svg.onpointermove = (event) => {
-    const wanted = from + ((event.offsetX - PLOT.left) / (right - PLOT.left)) * (to - from);
-    const at = xs.reduce((best, each) => (Math.abs(each - wanted) < Math.abs(best - wanted) ? each : best));
-    const values = series.flatMap(({ name, points }) => points.filter(([a]) => a === at).map(([, b, tip]) => `${name}: ${tip ?? format(b)}`));
-    showTip(event, [clock ? as.clock(at) : `round ${at}`, ...values].join("\n"));
-  };
-  const keys = series.map(({ name, colour, dashed }) =>
-    el("span", {}, el("i", { style: { color: colour, borderTopStyle: dashed ? "dotted" : "solid" } }), name));
-  box.replaceChildren(el("div", { class: "legend" }, ...keys), svg);
-}
-
-function attendanceChart(box, pointsOf, empty) {
-  lineChart(box, [
-    { name: "cars counted", colour: "var(--blue)", points: pointsOf("vehicles") },
-    { name: "uploads", colour: "var(--orange)", points: pointsOf("senders") },
-    { name: "quorum", colour: "var(--alone)", points: pointsOf("quorum"), dashed: true },
-  ], { whole: true, empty });
-}
-
-// columns: [[label, value], ...]
-function columnChart(box, columns, options) {
-  if (!columns.some(([, value]) => value)) return box.replaceChildren(el("p", { class: "soft" }, options.empty));
-  const { svg, y, floor, right, format, xLabel } = plot(box, Math.max(...columns.map(([, value]) => value)), options);
-  const slot = (right - PLOT.left) / columns.length, width = Math.min(slot * 0.78, 56);
-  columns.forEach(([name, value], i) => {
-    const middle = PLOT.left + slot * (i + 0.5);
-    const column = el("rect", { x: middle - width / 2, y: y(value), width, height: floor - y(value), rx: 2, fill: options.colour });
-    column.onpointermove = (event) => showTip(event, `${name}: ${format(value)}`);
-    svg.append(column);
-    if (i % Math.ceil(24 / slot) === 0) xLabel(middle, name);
+// It is part of the picture, so that a saved chart has it.
+function legendOf({ series, marks }, width) {
+  const kinds = [...new Set(marks.map(({ kind }) => kind))].map((name) => ({ name, colour: MARK_COLOURS[name], upright: true }));
+  let [x, y] = [0, 8];
+  const nodes = [...(series.length > 1 || series[0].keyed ? series : []), ...kinds].flatMap(({ name, colour, dashed, upright }) => {
+    if (x && x + 20 + widthOf(name) > width) [x, y] = [0, y + LEGEND_LINE];
+    const ends = upright ? { x1: x + 11, x2: x + 11, y1: y - 6, y2: y + 6 } : { x1: x, x2: x + 15, y1: y, y2: y };
+    const key = el("line", { ...ends, stroke: colour, "stroke-width": upright ? 1.5 : 3, "stroke-dasharray": dashed || upright ? "3 2" : "none" });
+    const label = el("text", { x: x + 19, y: y + 4, "text-anchor": "start" }, name);
+    x += 33 + widthOf(name);
+    return [key, label];
   });
-  box.replaceChildren(el("div", { class: "legend" }), svg);
+  return { nodes, height: nodes.length ? y + 18 : 10 };
+}
+
+function plotted(chart, width) {
+  const { type, x, y, series, goal } = chart, places = placesOf(chart), isBand = type === "columns";
+  const [from, to] = x.domain ?? (isBand ? [] : d3.extent([...places, ...chart.marks.map(({ at }) => at)]));
+  const domain = rangeOf(chart), yTicks = y.ticks(...domain, 5), legend = legendOf(chart, width);
+  const marginLeft = 28 + d3.max(yTicks, (tick) => widthOf(y.format(tick))), inner = width - marginLeft - 24;
+  const longest = isBand ? d3.max(places, widthOf) : 0, slanted = longest > inner / places.length - 2;
+  const marginBottom = 36 + (slanted ? 0.7 * Math.min(longest, 110) : 0);
+  const svg = Plot.plot({
+    width, height: (chart.height ?? 165) + legend.height + marginBottom,
+    marginLeft, marginBottom, marginTop: legend.height, marginRight: 24, ariaLabel: chart.name,
+    color: { type: "identity" },
+    x: {
+      label: x.title, labelAnchor: "center", labelArrow: "none", tickFormat: x.format, tickRotate: slanted ? -45 : 0,
+      ...(isBand ? { type: "band", domain: places } : { domain: [from, to > from ? to : from + 1], ticks: x.ticks(from, to, Math.max(3, inner / 70)) }),
+    },
+    y: { label: y.title, labelAnchor: "center", labelArrow: "none", tickFormat: y.format, domain, ticks: yTicks, tickSize: 0 },
+    marks: [
+      Plot.gridY(yTicks),
+      ...chart.shaded.map(([x1, x2]) => Plot.rectX([0], { x1, x2: Math.min(x2, to), fill: COLOURS.red, fillOpacity: 0.12 })),
+      ...SHAPES[type](series),
+      goal == null ? null : Plot.ruleY([goal], { strokeDasharray: "1 3" }),
+      isBand ? null : Plot.ruleX(chart.marks, { x: "at", stroke: ({ kind }) => MARK_COLOURS[kind], strokeDasharray: "3 2", className: "marks" }),
+    ],
+  });
+  svg.querySelector("style").remove(); // the dashboard's policy allows no inline style
+  d3.select(svg).attr("font-size", 11).attr("font-family", "sans-serif").attr("role", "img");
+  svg.append(...legend.nodes);
+  return svg;
+}
+
+// The values at one place. A mouse, a finger or the arrow keys choose it.
+function addCursor(frame, svg, chart) {
+  const { x, y, series, marks } = chart, scale = svg.scale("x"), [y1, y2] = svg.scale("y").range;
+  const pixel = (at) => scale.apply(at) + (scale.bandwidth ?? 0) / 2;
+  const places = d3.sort(new Set([...placesOf(chart), ...marks.map(({ at }) => at)]), pixel);
+  const line = svg.appendChild(el("line", { class: "cursor", y1, y2, x1: -9, x2: -9 }));
+  const show = (index) => {
+    const at = places[(frame.place = Math.max(0, Math.min(index, places.length - 1)))], box = svg.getBoundingClientRect();
+    const values = series.flatMap(({ name, points }) => {
+      const found = chart.type === "steps" ? points.findLast(([a]) => a <= at) : points.findLast(([a]) => a === at);
+      return found ? [`${name}: ${found[2] ?? y.format(found[1])}`] : [];
+    });
+    const marked = marks.filter((mark) => mark.at === at).slice(0, 6).map(({ text }) => text);
+    d3.select(line).attr("x1", pixel(at)).attr("x2", pixel(at));
+    showTip([(x.said ?? x.format)(at), ...values, ...marked].join("\n"), box.left + pixel(at), box.top + y2);
+  };
+  frame.onpointermove = frame.onclick = (event) => show(d3.minIndex(places, (at) => Math.abs(pixel(at) - d3.pointer(event, svg)[0])));
+  frame.onkeydown = (event) => {
+    const now = frame.place ?? places.length, next = { ArrowLeft: now - 1, ArrowRight: now + 1, Home: 0, End: places.length }[event.key];
+    if (next === undefined) return;
+    event.preventDefault();
+    show(next);
+  };
+}
+
+const SAVED_AS = {
+  svg(chart) {
+    const svg = plotted(chart, SAVED_WIDTH);
+    svg.setAttribute("color", "black");
+    return new XMLSerializer().serializeToString(svg);
+  },
+  csv({ x, y, series }) {
+    const asText = (cell) => (typeof cell === "string" && /^\s*[=+\-@]/.test(cell) ? `'${cell}` : cell); // not a formula
+    const rows = series.flatMap(({ name, points }) => points.map(([a, b, text]) => [name, a, y.domain ? text : b]));
+    return `${d3.csvFormatRows([["series", x.column ?? x.title, y.title], ...rows].map((row) => row.map(asText)))}\n`;
+  },
+};
+
+function saveButton(box, type) {
+  const button = el("button", { "aria-label": `Save as ${type.toUpperCase()}` }, type.toUpperCase());
+  button.onclick = () => {
+    const href = URL.createObjectURL(new Blob([SAVED_AS[type](box.chart)], { type: type === "svg" ? "image/svg+xml" : "text/csv" }));
+    el("a", { href, download: `${box.chart.name.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-")}.${type}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  return button;
+}
+
+// It draws only if the data or the width has changed.
+function drawChart(box, given, width = Math.max(box.clientWidth, 220)) {
+  const series = given.series.map((each) => ({ ...each, points: each.points.filter(([x, y]) => x != null && y != null) }));
+  const chart = { type: "lines", marks: [], shaded: [], ...given, series: series.filter(({ points }) => points.length) };
+  const drawn = JSON.stringify([chart, width]);
+  if (box.drawn === drawn) return;
+  Object.assign(box, { chart, drawn });
+  if (!chart.series.length) return box.replaceChildren(el("p", { class: "soft" }, chart.empty ?? "Nothing recorded."));
+  if (!box.querySelector(".plot")) {
+    const frame = el("div", { class: "plot", tabindex: 0, role: "group", "aria-label": "Chart. The arrow keys read its values" });
+    box.replaceChildren(frame, el("div", { class: "save" }, saveButton(box, "svg"), saveButton(box, "csv")));
+  }
+  const svg = plotted(chart, width);
+  box.firstChild.replaceChildren(svg);
+  addCursor(box.firstChild, svg, chart);
+}
+
+// A card for each of `charts`, under its name.
+function drawCards(parent, charts) {
+  while (parent.children.length > charts.length) parent.lastChild.remove();
+  while (parent.children.length < charts.length) parent.append(el("div", { class: "card" }, el("h3"), el("div", { class: "chart" })));
+  charts.forEach((chart, i) => {
+    update(parent.children[i].firstChild, chart.name);
+    drawChart(parent.children[i].lastChild, chart);
+  });
+}
+
+function redrawCharts(width) {
+  for (const box of document.querySelectorAll(".chart")) if (box.chart) drawChart(box, box.chart, width);
+}
+addEventListener("resize", () => matchMedia("print").matches || redrawCharts());
+addEventListener("beforeprint", () => redrawCharts(PRINTED_WIDTH));
+addEventListener("afterprint", () => redrawCharts());
+
+const marksByRound = (marks) => marks.map((mark) => ({ ...mark, at: mark.round }));
+const marksByTime = (marks, start_s) => marks.map((mark) => ({ ...mark, at: mark.t - start_s }));
+
+function attendanceChart(rounds, marks, empty) {
+  const points = (key) => rounds.map((each) => [each.round, each[key]]);
+  return {
+    name: "Cars and uploads in each round", x: AXES.round(), y: AXES.count("cars"), marks: marksByRound(marks), empty,
+    series: [
+      { name: "cars counted", colour: COLOURS.blue, points: points("vehicles") },
+      { name: "uploads", colour: COLOURS.orange, points: points("senders") },
+      { name: "quorum", colour: COLOURS.grey, points: points("quorum"), dashed: true },
+    ],
+  };
 }

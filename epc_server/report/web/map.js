@@ -1,8 +1,15 @@
 "use strict";
-// Cars and their clusters on a canvas, in metres east and north. It loads no tiles.
+// Cars and their clusters on a canvas, in metres east and north of `origin`. It loads no tiles.
 
 const ROLE_NAMES = { CH: "head", CM: "member", SE: "alone", IN: "starting" };
+const METRES_PER_DEGREE = 111195;
 const MAX_NAMED_CARS = 25; // with more in view, names would hide the clusters
+const MAX_STACKED_NAMES = 5;
+const OVERLAP_PX = 14;
+
+const roleText = (car) => (car.away ? `away, ${car.away}` : car.head ? `member of ${car.head}` : ROLE_NAMES[car.role] ?? "role unknown");
+const degreesText = (value, digits, [plus, minus]) => `${Math.abs(value).toFixed(digits)}°${value < 0 ? minus : plus}`;
+const wrapped = (lon) => ((lon + 540) % 360) - 180;
 
 function clusterColour(head) {
   let hash = 0;
@@ -11,70 +18,110 @@ function clusterColour(head) {
 }
 
 class FleetMap {
-  cars = []; // {name, x, y, role, head}
+  cars = []; // {name, x, y, role, head, away}. `away` says since when
   streets = new Path2D();
+  origin = null; // [lat, lon]
   moved = false; // once the user has chosen a view, it stays
   #home = { x: 0, y: 0, width: 1, height: 1 };
-  #view = { x: 0, y: 0, scale: 1 };
+  #view = d3.zoomIdentity;
+  #zoom = d3.zoom().scaleExtent([1e-5, 20])
+    // A plain wheel or one finger scrolls the page.
+    .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : event.touches ? event.touches.length > 1 : !event.button))
+    .wheelDelta((event) => -Math.sign(event.deltaY) * Math.min(0.3, Math.abs(event.deltaY) / 50))
+    .on("zoom", ({ transform }) => {
+      [this.#view, this.moved] = [transform, true];
+      this.draw();
+    });
 
-  constructor(canvas) {
-    this.canvas = canvas;
-    canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
-    canvas.onpointerleave = (event) => showTip(event, null);
-    canvas.onpointermove = (event) => (event.buttons ? this.#drag(event) : this.#describe(event));
-    canvas.ondblclick = () => this.goHome();
-    canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+  constructor() {
+    const canvas = (this.canvas = byId("map")), selection = d3.select(canvas).call(this.#zoom).on("dblclick.zoom", () => this.goHome());
+    const zoom = (factor) => () => this.#zoom.scaleBy(selection, factor);
+    const pan = (x, y) => () => this.#zoom.translateBy(selection, (60 * x) / this.#view.k, (60 * y) / this.#view.k);
+    const keys = { "+": zoom(1.6), "-": zoom(1 / 1.6), ArrowLeft: pan(1, 0), ArrowRight: pan(-1, 0), ArrowUp: pan(0, 1), ArrowDown: pan(0, -1) };
+    [byId("zoom-in").onclick, byId("zoom-out").onclick, byId("fit").onclick] = [keys["+"], keys["-"], () => this.goHome()];
+    canvas.onkeydown = (event) => {
+      if (!keys[event.key] || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      keys[event.key]();
+    };
+    canvas.onpointermove = (event) => showTip(this.#near(event).slice(0, 8).map((car) => this.#described(car)).join("\n"), event.clientX, event.clientY);
+    canvas.onclick = (event) => this.#pick(this.#near(event));
+    addEventListener("hashchange", () => this.draw());
     new ResizeObserver(() => (this.moved ? this.draw() : this.goHome())).observe(canvas);
+  }
+
+  metres(lat, lon) {
+    this.origin ??= [lat, lon];
+    return [wrapped(lon - this.origin[1]) * this.#metresPerLon(), (lat - this.origin[0]) * METRES_PER_DEGREE];
   }
 
   // The view that shows all these [x, y].
   frame(points) {
-    let [west, east, south, north] = [Infinity, -Infinity, Infinity, -Infinity];
-    for (const [x, y] of points) {
-      [west, east, south, north] = [Math.min(west, x), Math.max(east, x), Math.min(south, y), Math.max(north, y)];
-    }
-    if (west > east) return;
+    if (!points.length) return;
+    const [[west, east], [south, north]] = [0, 1].map((axis) => d3.extent(points, (point) => point[axis]));
     this.#home = { x: (west + east) / 2, y: (south + north) / 2, width: east - west + 120, height: north - south + 120 };
     if (!this.moved) this.goHome();
   }
 
   goHome() {
-    const { x, y, width, height } = this.#home;
-    this.#view = { x, y, scale: 0.9 * Math.min(this.canvas.clientWidth / width, this.canvas.clientHeight / height) };
+    const { x, y, width, height } = this.#home, { clientWidth, clientHeight } = this.canvas;
+    const scale = 0.85 * Math.min(clientWidth / width, clientHeight / height);
+    if (scale) this.#zoom.transform(d3.select(this.canvas), d3.zoomIdentity.translate(clientWidth / 2, clientHeight / 2).scale(scale).translate(-x, y));
     this.moved = false;
-    this.draw();
-  }
-
-  zoom(factor, atX = this.canvas.clientWidth / 2, atY = this.canvas.clientHeight / 2) {
-    const view = this.#view, scale = Math.min(20, Math.max(1e-5, view.scale * factor));
-    const shift = 1 / view.scale - 1 / scale;
-    view.x += (atX - this.canvas.clientWidth / 2) * shift;
-    view.y -= (atY - this.canvas.clientHeight / 2) * shift;
-    view.scale = scale;
-    this.moved = true;
-    this.draw();
   }
 
   draw() {
-    const { canvas } = this, width = canvas.clientWidth, height = canvas.clientHeight, { scale } = this.#view;
-    if (!width || !scale) return;
+    const { canvas } = this, width = canvas.clientWidth, height = canvas.clientHeight, { k, x, y } = this.#view;
+    if (!width || !this.origin) return;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
     const colour = (name) => style.getPropertyValue(`--${name}`);
     pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.lineCap = pen.lineJoin = "round";
-    pen.font = "11px system-ui, sans-serif";
+    Object.assign(pen, { lineCap: "round", lineJoin: "round", font: "11px system-ui, sans-serif", fillStyle: colour("ground") });
+    pen.fillRect(0, 0, width, height);
     pen.save();
-    pen.transform(scale, 0, 0, -scale, ...this.#onScreen({ x: 0, y: 0 }));
-    [pen.strokeStyle, pen.lineWidth] = [colour("street"), Math.max(7, 1.5 / scale)];
+    pen.transform(k, 0, 0, -k, x, y);
+    [pen.strokeStyle, pen.lineWidth] = [colour("street"), Math.max(7, 1.5 / k)];
     pen.stroke(this.streets);
     pen.restore();
+    this.#drawBearings(pen, colour, width, height);
     this.#drawClusters(pen);
-    this.#drawCars(pen, colour, width, height);
-    const metres = roundStep(60 / scale);
+    const inView = this.cars.map((car) => [car, ...this.#onScreen(car)])
+      .filter(([, a, b]) => a > -20 && b > -20 && a < width + 20 && b < height + 20)
+      .sort(([a], [b]) => (b.role === "CH") - (a.role === "CH") || !b.away - !a.away);
+    this.#drawCars(pen, colour, inView);
+    this.#drawNames(pen, colour, inView, width);
+  }
+
+  // Meridians and parallels, north, and a scale.
+  #drawBearings(pen, colour, width, height) {
+    const [[north, west], [south, east]] = [[0, 0], [width, height]].map((corner) => this.#degrees(...this.#view.invert(corner)));
+    const lines = (from, to, count) => {
+      const digits = d3.precisionFixed(d3.tickStep(from, to, count));
+      return d3.ticks(from, to, count).map((value) => [value, digits]);
+    };
     pen.fillStyle = colour("soft");
-    pen.fillRect(14, height - 14, metres * scale, 2);
+    for (const [lon, digits] of lines(west, east, Math.max(2, width / 190))) {
+      const x = ((lon - west) / (east - west)) * width;
+      this.#faintly(pen, x, 0, 1, height);
+      if (x < width - 110) pen.fillText(degreesText(wrapped(lon), digits, "EW"), x + 4, 13);
+    }
+    for (const [lat, digits] of lines(south, north, Math.max(2, height / 150))) {
+      const y = ((north - lat) / (north - south)) * height;
+      this.#faintly(pen, 0, y, width, 1);
+      if (y > 30 && y < height - 36 && Math.abs(lat) <= 90) pen.fillText(degreesText(lat, digits, "NS"), 4, y - 4);
+    }
+    const metres = d3.tickStep(0, 80 / this.#view.k, 1);
+    pen.fillRect(14, height - 14, metres * this.#view.k, 2);
     pen.fillText(metres < 1000 ? `${metres} m` : `${metres / 1000} km`, 14, height - 20);
+    pen.fill(new Path2D(`M${width - 20} 10l6 18-6-4-6 4z`));
+    pen.fillText("N", width - 24, 41);
+  }
+
+  #faintly(pen, ...box) {
+    pen.globalAlpha = 0.15;
+    pen.fillRect(...box);
+    pen.globalAlpha = 1;
   }
 
   #drawClusters(pen) {
@@ -94,63 +141,63 @@ class FleetMap {
     pen.globalAlpha = 1;
   }
 
-  #drawCars(pen, colour, width, height) {
-    const inView = this.cars.map((car) => [car, ...this.#onScreen(car)])
-      .filter(([, x, y]) => x > -20 && y > -20 && x < width + 20 && y < height + 20)
-      .sort(([a], [b]) => (b.role === "CH") - (a.role === "CH"));
-    const size = inView.length > 100 ? 3.2 : 4.6, named = [];
-    [pen.strokeStyle, pen.lineWidth] = [colour("ground"), 1.2];
-    for (const [car, x, y] of [...inView].reverse()) {
+  #drawCars(pen, colour, inView) {
+    const size = inView.length > 100 ? 3.2 : 4.6, selected = selectedCar();
+    pen.lineWidth = 1.3;
+    for (const [car, x, y] of inView.toReversed()) {
       const head = car.role === "CH" ? car.name : car.head, reach = size * 1.9;
       pen.beginPath();
       if (car.role !== "CH") pen.arc(x, y, size, 0, 2 * Math.PI);
       else for (const [dx, dy] of [[0, -1], [1, 0], [0, 1], [-1, 0]]) pen.lineTo(x + dx * reach, y + dy * reach);
       pen.closePath();
-      pen.fillStyle = head ? clusterColour(head) : colour("alone");
+      pen.fillStyle = car.away ? colour("ground") : head ? clusterColour(head) : colour("alone");
+      pen.strokeStyle = colour(car.away ? "soft" : "ground");
       pen.fill();
       pen.stroke();
-    }
-    pen.fillStyle = colour("ink");
-    for (const [car, x, y] of inView.length <= MAX_NAMED_CARS ? inView : []) {
-      const length = pen.measureText(car.name).width + 4;
-      if (named.some(([a, b, other]) => x < a + other && a < x + length && Math.abs(b - y) < 12)) continue;
-      named.push([x, y, length]);
-      pen.fillText(car.name, x + 8, y - 8);
+      if (car.name !== selected) continue;
+      pen.beginPath();
+      pen.arc(x, y, 13, 0, 2 * Math.PI);
+      pen.strokeStyle = colour("ink");
+      pen.stroke();
     }
   }
 
-  #onScreen({ x, y }) {
-    const view = this.#view;
-    return [this.canvas.clientWidth / 2 + (x - view.x) * view.scale, this.canvas.clientHeight / 2 - (y - view.y) * view.scale];
+  // Cars whose names would overlap share a list.
+  #drawNames(pen, colour, inView, width) {
+    const lists = [], selected = selectedCar();
+    for (const [car, x, y] of inView.filter(([{ name }]) => inView.length <= MAX_NAMED_CARS || name === selected)) {
+      const text = car.away ? `${car.name} (away)` : car.name, length = pen.measureText(text).width + 4;
+      const list = lists.find((other) => x < other.x + other.length && other.x < x + length
+        && y - other.y > -13 && y - other.y < 13 * Math.min(other.names.length, MAX_STACKED_NAMES));
+      if (list) list.names.push(text);
+      else lists.push({ x, y, length, names: [text] });
+    }
+    Object.assign(pen, { fillStyle: colour("ink"), strokeStyle: colour("ground"), lineWidth: 3 });
+    for (const { x, y, length, names } of lists) {
+      const shown = names.length > MAX_STACKED_NAMES ? [...names.slice(0, MAX_STACKED_NAMES - 1), `and ${names.length - MAX_STACKED_NAMES + 1} more`] : names;
+      shown.forEach((text, i) => {
+        const place = [Math.min(x + 12, width - length), y - 8 + 13 * i];
+        pen.strokeText(text, ...place);
+        pen.fillText(text, ...place);
+      });
+    }
   }
 
-  #drag(event) {
-    this.#view.x -= event.movementX / this.#view.scale;
-    this.#view.y += event.movementY / this.#view.scale;
-    this.moved = true;
-    this.draw();
+  #pick(near) {
+    if (near.length === 1) selectCar(near[0].name);
+    update(byId("picked"), ...near.slice(0, 100).map((car) => el("li", {}, carButton(car.name), this.#described(car).slice(car.name.length))));
   }
 
-  #wheel(event) {
-    if (!event.ctrlKey && !event.metaKey) return; // a plain wheel scrolls the page
-    event.preventDefault();
-    this.zoom(event.deltaY < 0 ? 1.25 : 0.8, event.offsetX, event.offsetY);
+  #near({ offsetX, offsetY }) {
+    return this.cars.filter((car) => Math.hypot(...this.#onScreen(car).map((at, axis) => at - [offsetX, offsetY][axis])) < OVERLAP_PX);
   }
 
-  #describe(event) {
-    const near = this.cars.filter((car) => {
-      const [x, y] = this.#onScreen(car);
-      return Math.hypot(x - event.offsetX, y - event.offsetY) < 9;
-    });
-    const role = (car) => (car.head ? `member of ${car.head}` : ROLE_NAMES[car.role] ?? "role unknown");
-    showTip(event, near.slice(0, 8).map((car) => `${car.name}: ${role(car)}`).join("\n"));
+  #described(car) {
+    const [lat, lon] = this.#degrees(car.x, -car.y);
+    return `${car.name}: ${roleText(car)}, at ${degreesText(lat, 5, "NS")} ${degreesText(wrapped(lon), 5, "EW")}`;
   }
-}
 
-function mapWithButtons() {
-  const map = new FleetMap(byId("map"));
-  byId("zoom-in").onclick = () => map.zoom(1.6);
-  byId("zoom-out").onclick = () => map.zoom(1 / 1.6);
-  byId("fit").onclick = () => map.goHome();
-  return map;
+  #onScreen = ({ x, y }) => this.#view.apply([x, -y]);
+  #metresPerLon = () => METRES_PER_DEGREE * Math.cos((this.origin[0] * Math.PI) / 180);
+  #degrees = (east, south) => [this.origin[0] - south / METRES_PER_DEGREE, this.origin[1] + east / this.#metresPerLon()];
 }

@@ -21,7 +21,8 @@ function recordedCar({ name, track, roles }, longestStep_s) {
   };
   const at = (t) => {
     const i = indexAt(times, t), [, role, head] = roles[indexAt(roleTimes, t)] ?? [];
-    if (i < 0 || role === "off" || t - times[i] > longestStep_s) return null;
+    if (i < 0) return null;
+    if (role === "off" || t - times[i] > longestStep_s) return { name, x: places[i][0], y: places[i][1], away: `last seen at ${as.clock(times[i])}` };
     const [x, y] = places[i], [toX, toY] = joined(i) ? places[i + 1] : places[i];
     const share = joined(i) ? (t - times[i]) / (times[i + 1] - times[i]) : 0;
     return { name, role, head, x: x + share * (toX - x), y: y + share * (toY - y) };
@@ -29,8 +30,8 @@ function recordedCar({ name, track, roles }, longestStep_s) {
   return { places, times, joined, at };
 }
 
-function playDrive({ drive, duration_s, round_ends }) {
-  const map = mapWithButtons(), slider = byId("time"), button = byId("play");
+function playDrive({ drive, start_s, duration_s, round_ends, marks }) {
+  const map = Object.assign(new FleetMap(), { origin: drive.origin }), slider = byId("time"), button = byId("play");
   const cars = drive.cars.map((car) => recordedCar(car, Math.max(45, 3 * drive.step_s)));
   for (const street of drive.streets) {
     summed(street, 2).forEach(([x, y], i) => (i ? map.streets.lineTo(x, y) : map.streets.moveTo(x, y)));
@@ -42,15 +43,16 @@ function playDrive({ drive, duration_s, round_ends }) {
   }
   map.frame(cars.flatMap((car) => car.places));
   const roundTimes = round_ends.map(([t]) => t), end_s = Math.max(0, duration_s - 0.2);
-  let now_s = 0, frame = null;
+  let now_s = 0, frame = null, present = [];
 
   function show(t) {
     slider.value = now_s = Math.min(t, end_s);
     map.cars = cars.map((car) => car.at(now_s)).filter(Boolean);
+    present = map.cars.filter((car) => !car.away);
     map.draw();
     const heads = map.cars.filter((car) => car.role === "CH").length;
     byId("clock").textContent = `${as.clock(now_s)} · round ${round_ends[indexAt(roundTimes, now_s)]?.[1] ?? 0}`;
-    byId("in-view").textContent = `Cars: ${map.cars.length}. Clusters: ${heads}.`;
+    byId("in-view").textContent = `Cars: ${present.length}. Clusters: ${heads}.`;
   }
   function pause() {
     cancelAnimationFrame(frame);
@@ -60,7 +62,7 @@ function playDrive({ drive, duration_s, round_ends }) {
     button.textContent = "Pause";
     frame = requestAnimationFrame((now_ms) => {
       const nextFix_s = () => Math.min(...cars.map((car) => car.times[indexAt(car.times, now_s) + 1] ?? end_s));
-      show(map.cars.length ? now_s + ((now_ms - (before_ms ?? now_ms)) / 1000) * byId("speed").value : nextFix_s());
+      show(present.length ? now_s + ((now_ms - (before_ms ?? now_ms)) / 1000) * byId("speed").value : nextFix_s());
       now_s < end_s ? play(now_ms) : pause();
     });
   }
@@ -71,6 +73,10 @@ function playDrive({ drive, duration_s, round_ends }) {
   };
   slider.max = end_s;
   slider.oninput = () => show(+slider.value);
+  for (const { kind, at, text } of d3.sort(marksByTime(marks, start_s), (mark) => mark.at)) {
+    const words = `${as.clock(at)} ${text}`, style = { left: `${(100 * Math.min(at, end_s)) / end_s}%`, color: MARK_COLOURS[kind] };
+    byId("time-marks").appendChild(el("button", { "data-tip": words, "aria-label": words, style })).onclick = () => show(at + 0.1);
+  }
   const busiest = cars.reduce((a, b) => (b.times.length > a.times.length ? b : a));
   show(busiest.times[busiest.times.length >> 2]); // at the very start there are no clusters to see
 }
