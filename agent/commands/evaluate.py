@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from agent.home import home_option
@@ -5,6 +8,9 @@ from fleetlink.errors import UserError
 from fleetlink.io.cli import json_option
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.serving import Pick
+
+if TYPE_CHECKING:
+    from agent.trainer.evaluation import Evaluation
 
 
 @click.command()
@@ -31,8 +37,6 @@ def command(
     import sys
     from contextlib import closing
     from dataclasses import replace
-
-    from msgspec import to_builtins
 
     from agent.evidence.evaluations import record_evaluations
     from agent.samples.batch import find_task, printable
@@ -65,14 +69,8 @@ def command(
                     twins[key] = train_twin(unit, model, name, length, lambda: bar.update(1))
             twin = evaluate_twin(unit, model, name, twins[key])
             found["alone"] = replace(twin, model=replace(twin.model, pick=Pick(length, b"")))
-        trial = found.get("newest", found["served"]).model.trial  # whose rounds the twin has had
-        evaluations = (
-            {"task": name, "model": which, "round": each.model.pick.round, "by_class": each.by_class}
-            | {"trial": trial if which == "alone" else each.model.trial, "score": to_builtins(each.score)}
-            for which, each in found.items()
-        )
         try:
-            record_evaluations(unit, evaluations)
+            record_evaluations(unit, _for_the_report(name, found))
         except OSError as error:
             click.echo(f"The trial's report will lack these scores: {error}", err=True)
         lines = {
@@ -91,6 +89,21 @@ def command(
             if each.by_class:
                 scores = (f"{printable(name)} {_share(score)}" for name, score in each.by_class.items())
                 click.echo(f"{'':<10}{', '.join(scores)}")
+
+
+def _for_the_report(task: str, found: "dict[str, Evaluation]") -> Iterator[dict[str, Any]]:
+    """A twin stands at the round of the model that it is set against."""
+    for which, each in found.items():
+        model = found.get("newest", found["served"]).model if which == "alone" else each.model
+        yield {
+            "task": task,
+            "model": which,
+            "trial": model.trial,
+            "round": model.pick.round,
+            "twin_rounds": each.model.pick.round if which == "alone" else None,
+            "score": each.score,
+            "by_class": each.by_class,
+        }
 
 
 def _share(score: float | None) -> str:

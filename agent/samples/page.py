@@ -10,9 +10,8 @@ from PIL import Image
 
 from agent.samples.batch import Array, has_places, takes_frames
 from agent.samples.store.snapshot import Snapshot
-from agent.serving.drawing import draw_boxes, draw_mask
-from fleetlearn.tasks import Boxes, Masks, kind_of
-from fleetlearn.tasks.targets import CLASS, CROWD
+from agent.serving.drawing import draw_targets
+from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import TaskSpec
 
 MAX_SHOWN = 1200  # about 5 MB of small images
@@ -75,7 +74,7 @@ def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec, by_model: boo
     captions = []
     if has_places(spec):
         mark = "<figcaption>model-labelled</figcaption>" if by_model else ""
-        return f"<figure>{_frame(_drawn(x, y, spec), 'A frame with its labels')}{mark}</figure>"
+        return f"<figure>{_frame(draw_targets(x, y, spec), 'A frame with its labels')}{mark}</figure>"
     if takes_frames(spec):
         picture = _frame(Image.fromarray(x), _written(y.ravel()))
     elif spec.input == "image":
@@ -88,16 +87,6 @@ def _figure(x: Array, y: Array, label: str | None, spec: TaskSpec, by_model: boo
     if label is None:
         captions.append(f"<b>→ {_written(y.ravel())}</b>")
     return f"<figure>{picture}<figcaption>{' '.join(captions)}</figcaption></figure>"
-
-
-def _drawn(x: Array, y: Array, spec: TaskSpec) -> Image.Image:
-    if isinstance(kind_of(spec).targets, Masks):
-        return draw_mask(x, y, spec.classes)
-    boxes, (height, width) = y[Boxes.used(y)], spec.shape[:2]
-    labels = np.where(boxes[:, CROWD], -1, boxes[:, CLASS])  # no class, and so drawn as ignored
-    return draw_boxes(
-        x, np.column_stack([boxes[:, :CLASS] * [width, height, width, height], labels]), spec.classes
-    )
 
 
 def _frame(image: Image.Image, text: str) -> str:

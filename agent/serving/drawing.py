@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from fleetlearn.samples import Array
-from fleetlearn.tasks import TaskKind
+from fleetlearn.tasks import Boxes, Masks, TaskKind, kind_of
 from fleetlearn.tasks.detection import SURE_SCORE
 from fleetlearn.tasks.frames import resized_masks
+from fleetlearn.tasks.targets import CLASS, CROWD
+from fleetlink.config.model_spec import TaskSpec
 
 Colour = tuple[int, int, int]
 
@@ -37,6 +39,19 @@ def draw_answer(frame: Array, answer: Array, kind: type[TaskKind], classes: Sequ
     if kind.output_name == "boxes":
         return draw_boxes(frame, answer, classes)
     return draw_text(frame, kind.describe(answer, tuple(classes))[1])
+
+
+def draw_targets(frame: Array, y: Array, spec: TaskSpec) -> Image.Image:
+    """One frame's labels as they are stored."""
+    kind = kind_of(spec)
+    if isinstance(kind.targets, Masks):
+        return draw_mask(frame, y, spec.classes)
+    if not isinstance(kind.targets, Boxes):
+        return draw_text(frame, kind.describe(y, spec.classes)[1])
+    boxes, (height, width) = y[Boxes.used(y)], frame.shape[:2]
+    labels = np.where(boxes[:, CROWD], -1, boxes[:, CLASS])  # no class, and so drawn as ignored
+    sides = boxes[:, :CLASS] * [width, height, width, height]
+    return draw_boxes(frame, np.column_stack([sides, labels]), spec.classes)
 
 
 def draw_mask(frame: Array, mask: Array, classes: Sequence[str]) -> Image.Image:

@@ -65,6 +65,8 @@ def command(folders: tuple[Path, ...], out: Path, goals: dict[str, float], tenso
         if "title" not in run.about:
             raise UserError(f"{path / 'events.jsonl'} is not the log of a report or of a bench run.")
         entrants.append(Entrant.of(name, run))
+        if not (path / "summary.json").exists():
+            entrants[-1].failures.append("The run has not finished.")
         if tensorboard:
             from epc_server.report.tensorboard import write_tensorboard
 
@@ -78,6 +80,7 @@ def command(folders: tuple[Path, ...], out: Path, goals: dict[str, float], tenso
         click.echo(contest.task)
         for curve in contest.curves:
             line = f"  {curve.entrant.name}: {curve.series.name} {curve.series.final_text}"
+            line += f", on test samples {curve.tested.final_text}" if curve.tested else ""
             if contest.goal is not None:
                 goal, cost = curve.series.text(contest.goal), curve.reached(contest.goal)
                 line += f"; reached {goal} in round {cost.round}" if cost else f"; did not reach {goal}"

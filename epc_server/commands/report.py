@@ -16,7 +16,9 @@ from epc_server.folder.fleet import Fleet, fleet_argument
     "--positions/--no-positions", default=True, help="Without positions, a report can be published."
 )
 @click.option("--tensorboard", is_flag=True, help="Also write the curves for TensorBoard.")
-def command(fleet: Fleet, packs: tuple[Path, ...], out: Path, trial: int | None, positions: bool, tensorboard: bool) -> None:
+def command(
+    fleet: Fleet, packs: tuple[Path, ...], out: Path, trial: int | None, positions: bool, tensorboard: bool
+) -> None:
     """Write a trial's report, from the EPC's log and any PACKS from `vehicle-agent collect`.
 
     Each of PACKS is a pack, a folder of packs, or a unit's own folder.

@@ -16,9 +16,9 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import NEWEST, Release, Version
 from fleetlink.protocol.policy import Policy, PolicyStore
-from fleetlink.protocol.serving import EVERY_CAR
 from fleetlink.protocol.release import apply_delta, whole_release
 from fleetlink.protocol.replica import Replica
+from fleetlink.protocol.serving import EVERY_CAR
 from fleetlink.security.identity import Keys, Signed
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import publish
@@ -120,7 +120,9 @@ class Issuer:
         for name in sorted(old.releases | new.releases):
             was, now = (each.releases.get(name, each.releases.get(EVERY_CAR)) for each in (old, new))
             if was != now:
-                self._out.log("released", vehicle=None if name == EVERY_CAR else name, round=now and now.round)
+                self._out.log(
+                    "released", vehicle=None if name == EVERY_CAR else name, round=now and now.round
+                )
 
     def step(self, closed: Round, needed: int) -> None:
         """The next version. A part that nobody trained stands still."""

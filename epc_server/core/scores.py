@@ -15,18 +15,21 @@ from fleetlink.wire import Stored, stored_under, unpack
 SCORES = "scores"
 
 
+def basis_text(round: int, cars: int) -> str:
+    return f"round {round}, {cars} car{'s' * (cars != 1)}"
+
+
 class Point(NamedTuple):
     round: int
     cars: int
     score: Score
 
     def described(self) -> dict[str, Any]:
-        cars = f"{self.cars} car{'s' * (self.cars != 1)}"
         return describe_score(self.score) | {
             "round": self.round,
             "cars": self.cars,
             "value_text": value_text(*self.score.headline[1:]),
-            "basis": f"round {self.round}, {cars}",
+            "basis": basis_text(self.round, self.cars),
         }
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from epc_server.core.roster import LATELY_S
 from epc_server.core.tally import bytes_since
 from epc_server.dashboard.tail import ENVELOPE_BYTES, LogTail
-from epc_server.report.marks import Marks
-from epc_server.report.thinning import thinned
 from epc_server.report.events import MALFORMED, Entry, parse_events
 from epc_server.report.links import RoundBytes
+from epc_server.report.marks import Marks
 from epc_server.report.scores import Reported
+from epc_server.report.thinning import thinned
 
 MAX_ROUNDS = 20_000  # three days at the default pace
 RECENT_ROUNDS = 20
@@ -52,7 +52,12 @@ class RecentRounds:
             curves[task] = (
                 [each for each in points if each["round"] < last["round"]] + [last] if last else points
             )
-        return {"rounds": self._rounds_with_bytes(), "attendance": list(self.attendance), "curves": curves, "marks": self._marks.for_page()}
+        return {
+            "rounds": self._rounds_with_bytes(),
+            "attendance": list(self.attendance),
+            "curves": curves,
+            "marks": self._marks.for_page(),
+        }
 
     def _rounds_with_bytes(self) -> list[Entry]:
         """A round's bytes are known once every car that is in touch has reported after it."""

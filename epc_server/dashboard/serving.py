@@ -132,7 +132,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path in _FILES:
             return self._answer(_FILES[path].read_bytes(), _TYPES[_FILES[path].suffix])
         if path not in ("/state.json", "/metrics", "/car.json"):
-            return self._answer("There are /, /state.json, /car.json?name=NAME and /metrics.", status=HTTPStatus.NOT_FOUND)
+            return self._answer(
+                "There are /, /state.json, /car.json?name=NAME and /metrics.", status=HTTPStatus.NOT_FOUND
+            )
         name = dict(parse_qsl(query)).get("name", "")
         try:
             state = self.server.state.story(name) if path == "/car.json" else self.server.state.read()

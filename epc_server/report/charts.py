@@ -54,7 +54,9 @@ def _score_chart(all_series: list[Series]) -> dict[str, Any]:
         {
             "name": series.name,
             "source": series.source,
-            "points": [[name, each, series.text(each)] for name, each in series.by_class.items() if each is not None],
+            "points": [
+                [name, each, series.text(each)] for name, each in series.by_class.items() if each is not None
+            ],
         }
         for series in all_series
         if series.by_class

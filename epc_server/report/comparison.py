@@ -76,6 +76,14 @@ class Curve(NamedTuple):
     def best(self) -> float:
         return (max if self.series.is_share else min)(mean for _, mean, _ in self.points)
 
+    @property
+    def tested(self) -> Series | None:
+        """A trial's figure from `vehicle-agent evaluate`."""
+        theirs = self.entrant.by_task[self.series.task]
+        return next(
+            (each for each in theirs if (each.source, each.key) == ("evaluated", self.series.key)), None
+        )
+
     def reached(self, goal: float) -> Cost | None:
         sign = 1 if self.series.is_share else -1
         return next((cost for cost, mean, _ in self.points if sign * mean >= sign * goal), None)
@@ -118,7 +126,11 @@ def contests(entrants: Sequence[Entrant], goals: Mapping[str, float]) -> list[Co
 def _curves(entrants: Sequence[Entrant], task: str) -> list[Curve]:
     """Of the figure that most runs have. One that lacks it may have that metric from other samples."""
     offered = [
-        [each for each in entrant.by_task.get(task, ()) if any(m is not None for m, _ in each.points.values())]
+        [
+            each
+            for each in entrant.by_task.get(task, ())
+            if any(m is not None for m, _ in each.points.values())
+        ]
         for entrant in entrants
     ]
     counts = Counter((series.source, series.key) for theirs in offered for series in theirs)
@@ -146,7 +158,8 @@ def write_comparison(entrants: Sequence[Entrant], found: Sequence[Contest], fold
     folder.mkdir(parents=True, exist_ok=True)
     differing = differing_settings(entrants)
     settings = (
-        {"run": entrant.name, **entrant.totals} | {f"setting {key}": each[i] for key, each in differing.items()}
+        {"run": entrant.name, **entrant.totals}
+        | {f"setting {key}": each[i] for key, each in differing.items()}
         for i, entrant in enumerate(entrants)
     )
     points = (
@@ -167,7 +180,8 @@ def write_comparison(entrants: Sequence[Entrant], found: Sequence[Contest], fold
 def reached_rows(found: Sequence[Contest]) -> list[Row]:
     return [
         _heading(curve)
-        | {"final": curve.series.final_value, "goal": contest.goal}
+        | {"final": curve.series.final_value, "test": curve.tested and curve.tested.final_value}
+        | {"goal": contest.goal}
         | (cost._asdict() if cost else dict.fromkeys(Cost._fields))
         for contest in found
         for curve in contest.curves

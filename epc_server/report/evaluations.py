@@ -18,7 +18,8 @@ class Evaluated(msgspec.Struct, frozen=True):
     model: Literal["served", "newest", "alone"]
     round: int
     score: Score
-    by_class: dict[str, float | None] = {}
+    by_class: dict[str, float | None] = msgspec.field(default_factory=dict)
+    twin_rounds: int | None = None
 
 
 Group = tuple[str, bool, tuple[str, bool], int]

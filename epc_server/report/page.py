@@ -15,7 +15,9 @@ from fleetlink.io.files import write_atomically
 
 WEB = Path(__file__).parent / "web"
 _SOURCES = {
-    path.relative_to(WEB).as_posix(): path.read_text(encoding="utf-8") for path in WEB.rglob("*") if path.is_file()
+    path.relative_to(WEB).as_posix(): path.read_text(encoding="utf-8")
+    for path in WEB.rglob("*")
+    if path.is_file()
 }
 """Read with the code, so that an upgrade during a long run cannot spoil its report."""
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from epc_server.core.scores import Point, ScoreBook
+from epc_server.core.scores import Point, ScoreBook, basis_text
 from epc_server.report.evaluations import Evaluated, by_round, mean_by_class
 from epc_server.report.events import LINEAGE_BEGINS, Entry
 from epc_server.report.wording import UNKNOWN
@@ -82,6 +82,10 @@ class Series:
     def final_text(self) -> str:
         return self.text(self.final_value) if self.final else UNKNOWN
 
+    @property
+    def basis(self) -> str:
+        return basis_text(*self.final[::2]) if self.final else "not scored since the last rollback"
+
     def add(self, number: int, mean: float | None, cars: int, final: bool) -> None:
         mean = mean if mean is not None and math.isfinite(mean) else None
         self.final = number, mean, cars
@@ -133,8 +137,9 @@ class Scores(Reported):
             series.add(entry["round"], entry[key], in_mean, entry["final"])
             series.cars |= {name: figures[key] for name, figures in cars.items()}
         if cars and entry["final"] and entry.get("by_class"):
-            last_key = [key for key in next(iter(cars.values())) if key != "error"][-1]
-            self._of(entry["task"], source, last_key).by_class = dict(entry["by_class"])
+            figures = next(iter(cars.values()))
+            metric = min(figures, key=lambda key: key in ("own_mix", "all_class"))
+            self._of(entry["task"], source, metric).by_class = dict(entry["by_class"])
         for key, mean in entry.get("without_data", {}).items() if source == "test" else ():
             series = self._of(entry["task"], "without_data", key)
             series.add(entry["round"], mean, len(cars) - in_mean, entry["final"])

@@ -92,6 +92,7 @@ def update_rows(run: Run) -> Iterable[Row]:
 def evaluation_rows(run: Run) -> list[Row]:
     return [
         {"vehicle": each.node, "task": each.task, "model": each.model, "round": each.round}
+        | {"twin_rounds": each.twin_rounds}
         | {"samples": each.score.samples, "metric": each.score.headline[0], "value": each.score.headline[1]}
         for _, each in sorted(run.scores.evaluations.items())
     ]

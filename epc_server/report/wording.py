@@ -41,6 +41,9 @@ def utc(time_s: float) -> str:
 
 
 def setting(value: Any) -> str:
+    if isinstance(value, dict):
+        given = (f"{key} = {setting(each)}" for key, each in value.items() if each is not None)
+        return f"({', '.join(given)})"
     if isinstance(value, list | tuple):
         return ", ".join(map(setting, value)) or UNKNOWN
     return str(value).lower() if isinstance(value, bool) else UNKNOWN if value is None else str(value)

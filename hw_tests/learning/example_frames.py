@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from agent.samples import Batch
-from agent.serving.drawing import draw_answer, draw_text, draw_targets
+from agent.samples.batch import takes_frames
+from agent.serving.drawing import draw_answer, draw_targets
 from agent.serving.inference import ServedModel
 from epc_server.report.page import Picture
-from fleetlearn.tasks import kind_of, takes_frames
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.io.unit_folder import UnitFolder
 from hw_tests.datasets.frames import Frames

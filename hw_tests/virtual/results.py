@@ -50,7 +50,12 @@ def _blank_task(plan: Plan, task: str) -> Summary:
 
 
 def write_results(
-    folder: Path, plan: Plan, entries: Iterable[Entry], wall_s: float, more: Summary | None = None, pictures: dict[str, list[Picture]] | None = None
+    folder: Path,
+    plan: Plan,
+    entries: Iterable[Entry],
+    wall_s: float,
+    more: Summary | None = None,
+    pictures: dict[str, list[Picture]] | None = None,
 ) -> Summary:
     """The last entry is `ended`, with the fields of `FleetRun.ending`. `more` joins the summary."""
     ended: Entry = {}

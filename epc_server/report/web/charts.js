@@ -12,7 +12,7 @@ const SAVED_WIDTH = 560, PRINTED_WIDTH = 330, LEGEND_LINE = 15, FONT = "11px san
 
 const wholeTicks = (from, to, count) => d3.ticks(from, to, count).filter(Number.isInteger);
 const clockTicks = (from, to, count) =>
-  d3.utcTicks(1000 * from, 1000 * to, count * 0.7).map((date) => date / 1000).filter(Number.isInteger);
+  d3.utcTicks(1000 * from, 1000 * to, Math.max(2.5, count * 0.55)).map((date) => date / 1000).filter(Number.isInteger);
 
 const AXES = {
   round: (title = "round") => ({ title, format: String, ticks: wholeTicks, said: (value) => `round ${value}` }),
@@ -26,7 +26,7 @@ const AXES = {
 
 const strokes = (curve) => (series) => series.flatMap(({ points, colour, dashed }) => [
   Plot.line(points, { curve, stroke: colour, strokeWidth: dashed ? 1.4 : 2, strokeDasharray: dashed ? "5 4" : null }),
-  Plot.dot(points.length > 15 || curve !== "linear" ? points.slice(-1) : points, { fill: colour, r: 2.5 }),
+  Plot.dot(points.length > 15 || curve !== "linear" ? points.slice(-1) : points, { fill: colour, r: points.length > 1 ? 2.5 : 3.5 }),
 ]).reverse();
 const flat = (series) => series.flatMap(({ points, colour }, i) => points.map(([x, y]) => ({ x, y, colour, i })));
 
@@ -63,10 +63,12 @@ function rangeOf({ type, y, series, goal }) {
 function legendOf({ series, marks }, width) {
   const kinds = [...new Set(marks.map(({ kind }) => kind))].map((name) => ({ name, colour: MARK_COLOURS[name], upright: true }));
   let [x, y] = [0, 8];
-  const nodes = [...(series.length > 1 || series[0].keyed ? series : []), ...kinds].flatMap(({ name, colour, dashed, upright }) => {
+  const nodes = [...(series.length > 1 || series[0].keyed ? series : []), ...kinds].flatMap(({ name, colour, dashed, upright, points }) => {
     if (x && x + 20 + widthOf(name) > width) [x, y] = [0, y + LEGEND_LINE];
-    const ends = upright ? { x1: x + 11, x2: x + 11, y1: y - 6, y2: y + 6 } : { x1: x, x2: x + 15, y1: y, y2: y };
-    const key = el("line", { ...ends, stroke: colour, "stroke-width": upright ? 1.5 : 3, "stroke-dasharray": dashed || upright ? "3 2" : "none" });
+    const look = upright ? { d: `M${x + 11} ${y - 6}v12`, "stroke-width": 1.5, "stroke-dasharray": "3 2" }
+      : points.length === 1 ? { d: `M${x + 11} ${y}h0`, "stroke-width": 6, "stroke-linecap": "round" }
+      : { d: `M${x} ${y}h15`, "stroke-width": 3, "stroke-dasharray": dashed ? "3 2" : "none" };
+    const key = el("path", { ...look, stroke: colour });
     const label = el("text", { x: x + 19, y: y + 4, "text-anchor": "start" }, name);
     x += 33 + widthOf(name);
     return [key, label];
@@ -79,7 +81,7 @@ function plotted(chart, width) {
   const [from, to] = x.domain ?? (isBand ? [] : d3.extent([...places, ...chart.marks.map(({ at }) => at)]));
   const domain = rangeOf(chart), yTicks = y.ticks(...domain, 5), legend = legendOf(chart, width);
   const marginLeft = 28 + d3.max(yTicks, (tick) => widthOf(y.format(tick))), inner = width - marginLeft - 24;
-  const longest = isBand ? d3.max(places, widthOf) : 0, slanted = longest > inner / places.length - 2;
+  const longest = isBand ? d3.max(places, widthOf) : 0, slanted = isBand && longest > inner / places.length - 2;
   const marginBottom = 36 + (slanted ? 0.7 * Math.min(longest, 110) : 0);
   const svg = Plot.plot({
     width, height: (chart.height ?? 165) + legend.height + marginBottom,

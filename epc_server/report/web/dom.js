@@ -4,7 +4,7 @@
 const byId = (id) => document.getElementById(id);
 
 function el(tag, attributes = {}, ...children) {
-  const drawn = ["line", "text"].includes(tag);
+  const drawn = ["line", "path", "text"].includes(tag);
   const node = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   const { style = {}, ...plain } = attributes;
   for (const [name, value] of Object.entries(plain)) node.setAttribute(name, value);

@@ -4,8 +4,8 @@
 const ROLE_NAMES = { CH: "head", CM: "member", SE: "alone", IN: "starting" };
 const METRES_PER_DEGREE = 111195;
 const MAX_NAMED_CARS = 25; // with more in view, names would hide the clusters
-const MAX_STACKED_NAMES = 5;
-const OVERLAP_PX = 14;
+const MAX_STACKED_NAMES = 8;
+const OVERLAP_PX = 14, LINE_PX = 13;
 
 const roleText = (car) => (car.away ? `away, ${car.away}` : car.head ? `member of ${car.head}` : ROLE_NAMES[car.role] ?? "role unknown");
 const degreesText = (value, digits, [plus, minus]) => `${Math.abs(value).toFixed(digits)}°${value < 0 ? minus : plus}`;
@@ -47,7 +47,13 @@ class FleetMap {
     canvas.onpointermove = (event) => showTip(this.#near(event).slice(0, 8).map((car) => this.#described(car)).join("\n"), event.clientX, event.clientY);
     canvas.onclick = (event) => this.#pick(this.#near(event));
     addEventListener("hashchange", () => this.draw());
-    new ResizeObserver(() => (this.moved ? this.draw() : this.goHome())).observe(canvas);
+    const resize = (size) => () => {
+      Object.assign(canvas.style, size);
+      this.moved ? this.draw() : this.goHome();
+    };
+    new ResizeObserver(resize({})).observe(canvas);
+    addEventListener("beforeprint", resize({ width: "680px", height: "480px" })); // the page is laid out only after this
+    addEventListener("afterprint", resize({ width: "", height: "" }));
   }
 
   metres(lat, lon) {
@@ -162,21 +168,21 @@ class FleetMap {
     }
   }
 
-  // Cars whose names would overlap share a list.
+  // Cars whose names would overlap share a list, which stands above them.
   #drawNames(pen, colour, inView, width) {
     const lists = [], selected = selectedCar();
     for (const [car, x, y] of inView.filter(([{ name }]) => inView.length <= MAX_NAMED_CARS || name === selected)) {
       const text = car.away ? `${car.name} (away)` : car.name, length = pen.measureText(text).width + 4;
       const list = lists.find((other) => x < other.x + other.length && other.x < x + length
-        && y - other.y > -13 && y - other.y < 13 * Math.min(other.names.length, MAX_STACKED_NAMES));
-      if (list) list.names.push(text);
+        && y - other.y < LINE_PX && other.y - y < LINE_PX * Math.min(other.names.length, MAX_STACKED_NAMES));
+      if (list) Object.assign(list, { y: Math.min(y, list.y) }).names.push(text);
       else lists.push({ x, y, length, names: [text] });
     }
     Object.assign(pen, { fillStyle: colour("ink"), strokeStyle: colour("ground"), lineWidth: 3 });
     for (const { x, y, length, names } of lists) {
       const shown = names.length > MAX_STACKED_NAMES ? [...names.slice(0, MAX_STACKED_NAMES - 1), `and ${names.length - MAX_STACKED_NAMES + 1} more`] : names;
       shown.forEach((text, i) => {
-        const place = [Math.min(x + 12, width - length), y - 8 + 13 * i];
+        const place = [Math.min(x - 4, width - length), Math.max(LINE_PX, y - 3 - LINE_PX * shown.length) + LINE_PX * i];
         pen.strokeText(text, ...place);
         pen.fillText(text, ...place);
       });

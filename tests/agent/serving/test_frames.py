@@ -23,6 +23,7 @@ from agent.serving import backbone
 from agent.serving.inference import ServedModel
 from agent.trainer import TrainerSettings
 from agent.trainer.child import Worker
+from epc_server.report import analyse, read_events
 from fleetlearn.models.network import Network
 from fleetlearn.tasks.frames import resized_frame
 from fleetlink.errors import UserError
@@ -190,6 +191,7 @@ def test_evaluate_gives_each_kinds_metric_and_its_classes(unit, monkeypatch):
     monkeypatch.setattr("os.nice", lambda _: 0)
     add(unit, 40)
     add(unit, 20, seed=1, test=True)
+    unit.logs.mkdir(exist_ok=True)
     printed = agent(unit, "evaluate", "--newest", "--rounds=4", "--json").stdout
     ground, things, side = map(json.loads, printed.splitlines())
     for line, key in [(ground, "miou"), (things, "map50"), (side, "rmse"), (side, "error")]:
@@ -199,6 +201,11 @@ def test_evaluate_gives_each_kinds_metric_and_its_classes(unit, monkeypatch):
     assert ground["by_class"]["block"] == pytest.approx((given & true).sum() / (given | true).sum(), abs=0.02)
     assert ground["by_class"]["never"] is None and "by_class" not in side
     assert ground["alone"]["miou"] > max(0.6, ground["miou"])
+    reported = analyse(read_events(unit.evaluations)).scores
+    assert reported.figures()["ground"]["evaluated_miou"] == ground["newest"]["miou"]
+    assert [each.by_class for each in reported.by_task["ground"]] == [
+        ground[model]["by_class"] for model in ("newest", "alone")
+    ]
     assert "never not in the samples" in agent(unit, "evaluate", "ground").stdout
 
 

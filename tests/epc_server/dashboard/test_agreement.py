@@ -15,6 +15,7 @@ from epc_server.core.commands import Restart, SetPolicy
 from epc_server.dashboard import state
 from epc_server.dashboard.serving import serve_dashboard
 from epc_server.folder.dashboard_settings import DashboardSettings
+from epc_server.report import analyse, read_events
 from epc_server.report.wording import size
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.io.files import sole_use
@@ -104,7 +105,7 @@ def agreed_status(road, url, page, out):
     shown = page.evaluate("state")
     report = page.context.browser.new_page()
     report.goto((out / "report.html").as_uri())
-    printed, curves = tiles(report), report.evaluate("data.scores")
+    printed, (curves, stories) = tiles(report), report.evaluate("[data.scores, data.stories]")
     report.close()
 
     assert summary["scores"] == status["scores"]
@@ -122,6 +123,16 @@ def agreed_status(road, url, page, out):
 
     for row in rows(out / "cars.csv"):
         name, car = row["vehicle"], status["vehicles"][row["vehicle"]]
+        with urlopen(f"{url}car.json?name={name}") as answer:
+            story = json.load(answer)
+        for key in ("served", "scores", "counted", "why_missed"):
+            assert story[key] == stories[name][key]
+        assert (
+            story["bytes"][-1][1:] == stories[name]["bytes"][-1][1:] == [car["bytes"][link] for link in LINKS]
+        )
+        assert story["counted"][-1][1] == car["updates_counted"]
+        assert story["served"]["road"][-1][1] == car["served"]["road"]["round"]
+        assert story["roles"][-1][1:] == stories[name]["roles"][-1][1:] == [car["role"], car["head"]]
         for key in ("updates_counted", "updates_trained"):
             assert int(row[key]) == car[key] == scraped[f"epc_vehicle_{key}_total", name]
         for link in LINKS:
@@ -163,6 +174,30 @@ def test_every_figure_is_the_same_everywhere_and_begins_again_with_a_trial(road,
         status = agreed_status(road, url, page, tmp_path / "report")
         assert {car["updates_counted"] for car in status["vehicles"].values()} == {status["step"]}
         assert "refused" not in page.inner_text("body")
+
+
+def test_faults_rollbacks_and_releases_are_marked_on_both_pages(road, tmp_path):
+    road.drive(25)
+    pick = road["epc"].replica.version.pick
+    road.tell("epc", SetPolicy(replace(road.policy, releases={"b": pick})))
+    road.drive(10)
+    road.tell("epc", Restart(road["epc"].replica.encoder, 0, new_trial=False))
+    road.drive(10)
+    road.tell("epc", SetPolicy(road.policy))
+    road.stop("epc", cleanly=False)
+    road.start("epc")
+    road.drive(15)
+    operator(road, "report", "--out", tmp_path / "report")
+    with watched(road) as (_, page):
+        marks = reloaded(page).evaluate("state.marks")
+        assert page.locator("#rounds .marks line").count() == 4
+    assert [(mark["kind"], mark["text"]) for mark in sorted(marks, key=lambda mark: mark["t"])] == [
+        ("release", "b: round 2 was released"),
+        ("rollback", "version 4: rollback"),
+        ("release", "b: the release was lifted"),
+        ("fault", "the EPC started again"),
+    ]
+    assert analyse(read_events(tmp_path / "report/events.jsonl")).marks.for_page() == marks
 
 
 def test_each_state_looks_like_itself_and_names_its_cause(road, tmp_path):

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from epc_server.core.commands import Restart
 from epc_server.dashboard import serving
 from epc_server.dashboard.history import RecentRounds
+from epc_server.folder import status
 from epc_server.folder.dashboard_settings import DashboardSettings
 from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
@@ -165,7 +166,7 @@ def test_six_cars_on_a_map_behind_a_token(road, tmp_path):
             assert page.locator("[data-car=a] .counted").count() == len(road.events("round"))
             assert browser.coloured_pixels(page) > 100
             for chart in ("#scores", "#rounds", "#bytes"):
-                assert page.locator(f"{chart} path").count() > 0
+                assert page.locator(f"{chart} [aria-label=line] path").count() > 0
             page.check("#only-missed")
             assert page.locator("[data-car] td:first-child").all_inner_texts() == ["empty", "gone", "slow"]
             page.route("**/state.json", lambda request: request.abort())
@@ -187,6 +188,32 @@ def test_without_positions_it_lists_clusters_and_follows_the_fleet(tmp_path):
         page.wait_for_selector("#about:has-text('trial 1')")
         assert MARKUP in page.inner_text("[data-car=a]")
         assert page.locator("img, #rounds path").count() == 0
+
+
+def test_a_finger_finds_a_car_that_went_away_and_a_refresh_disturbs_nothing(road, monkeypatch):
+    age_s = status._age_s  # the road's minutes take the store's clock only moments
+    monkeypatch.setattr(status, "_age_s", lambda store, key: 85 if "gone" in key else age_s(store, key) and 1)
+    with served(road) as url, browser.opened(url, width=390, has_touch=True) as page:
+        page.wait_for_selector("[data-car=gone]")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("map.cars.filter((car) => car.away).map((car) => car.name)") == ["gone"]
+        for sought, count in {"Head": list(road.roles().values()).count("CH"), "away": 1}.items():
+            page.fill("#search", sought)
+            assert page.locator("[data-car]").count() == count
+        page.tap("[data-car=gone] .strip")
+        page.wait_for_selector("#story-lines:has-text('out of touch')")
+        page.locator("#rounds .plot").tap(position={"x": 310, "y": 80})
+        assert "cars counted: 3" in page.inner_text(".tip")
+
+        page.evaluate("document.querySelector('#cars').parentNode.scrollLeft = 500")
+        assert 0 < page.locator("[data-car=gone] button").bounding_box()["x"] < 60
+        page.focus("[data-car=gone] button")
+        page.evaluate("getSelection().selectAllChildren(document.querySelector('[data-car=gone] .text'))")
+        page.evaluate("state.vehicles.gone.heard_s_ago = 3600; draw()")
+        assert "60 min ago" in page.inner_text("[data-car=gone]")
+        assert "out of touch" in page.evaluate("`${getSelection()}`")
+        assert page.evaluate("document.activeElement.textContent") == "gone"
+        assert [get(url, f"/car.json?name={name}")[0] for name in ("a", "nobody", "")] == [200, 404, 404]
 
 
 def test_two_hundred_cars(tmp_path):

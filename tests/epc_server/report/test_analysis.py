@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from epc_server.report import analyse, drive, read_events, write_report
+from epc_server.report import analyse, drive, read_events, stories, write_report
 from epc_server.report.tables import round_rows
 from fleetlink.protocol.messages import LINEAGE_ENDED
 
@@ -211,6 +211,22 @@ def test_a_damaged_line_costs_only_itself_and_is_reported(tmp_path, damage):
     run = analyse(read_events(tmp_path / "log"))
     assert run.figures() == analyse(CLUSTER).figures()
     assert "are left out: 2" in write_report(run, tmp_path).read_text()
+
+
+def test_a_story_tells_lost_updates_and_missed_rounds_and_shrinks_in_a_large_fleet(monkeypatch):
+    log = [at(0, "a", "started"), at(0, "b", "started")]
+    for base, reason in enumerate(["no head", "no head", None, "no head", "too old", *[None] * 20]):
+        log += [trained(base, "a", base), closed(base + 1, base + 1)]
+        log += [at(base + 1, "epc", "attendance", round=base + 1, missed={"asleep": ["b"]})]
+        dropped = at(base + 1, "a", "update_dropped", vehicle="a", base=base, reason=reason)
+        log += [dropped if reason else counted(base + 1, "a", base, base + 1)]
+    told = stories.all_stories(analyse(log))
+    assert told["a"]["why_lost"] == [(1, 2, "no head"), (4, 4, "no head"), (5, 5, "too old")]
+    assert told["a"]["lost"] == [[0, 1], [1, 2], [3, 3], [4, 4]]
+    assert (told["b"]["why_missed"], told["a"]["thinned_to"]) == ([(1, 25, "asleep")], None)
+    monkeypatch.setattr(stories, "POINTS_FOR_ALL_CARS", 20)
+    short = stories.all_stories(analyse(log))["a"]
+    assert (short["thinned_to"], len(short["counted"]), short["counted"][-1]) == (10, 10, [25, 21])
 
 
 def test_an_empty_log_gives_an_empty_report(tmp_path):

@@ -9,12 +9,15 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli import main as vehicle_agent
+from agent.evidence.evaluations import record_evaluations
 from agent.sensors.position import read_track
 from epc_server.cli import main as epc_server
 from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
 from epc_server.report.trial.meter import Meter
+from fleetlink.protocol.effects import Transmit
 from fleetlink.protocol.geo import distance_m
+from fleetlink.protocol.messages import LINEAGE_ENDED
 from hw_tests.mobility.sources import drive_for
 from tests.support.recorded_road import EPOCH_S, RecordedRoad
 
@@ -88,6 +91,59 @@ def test_packs_merge_onto_one_clock_and_give_the_roads_own_figures(road, tmp_pat
     assert run.unreadable_lines == 0
     assert {row["delivery"] for row in rows(tmp_path / "neighbours.csv")} == {"1.0"}
     assert json.loads((tmp_path / "summary.json").read_text())["rounds"] == len(road.events("round"))
+
+
+def test_test_scores_join_the_trial_of_their_model_however_late_they_were_taken(tmp_path):
+    def evaluate(name, model, trial, accuracy, number=2):
+        score = {"samples": 90, "accuracy": accuracy}
+        found = {"task": "signs", "model": model, "round": number, "trial": trial, "score": score}
+        record_evaluations(road.units[name], [found])
+
+    road = convoy(tmp_path)
+    road.drive(25)
+    road.finish()
+    before = report(road, tmp_path / "out", collect(road, tmp_path / "packs"))
+    evaluate("a", "served", 0, 0.1)
+    collect(road, tmp_path / "more", names="a")
+    evaluate("a", "served", 0, 0.5)
+    evaluate("a", "newest", 0, 0.5)
+    evaluate("a", "alone", 0, 0.25)
+    evaluate("b", "newest", 0, 1.0)
+    evaluate("b", "served", 0, 0.4, number=1)
+    evaluate("c", "newest", 1, 0.0)
+    sources = [tmp_path / "packs", tmp_path / "more", *(unit.path for unit in road.units.values())]
+    run = report(road, tmp_path / "out", *sources, "--no-positions")
+    tested = {"evaluated_accuracy": 0.75, "evaluated_alone_accuracy": 0.25}
+    assert run.figures()["tasks"]["signs"] == before.figures()["tasks"]["signs"] | tested
+    assert (run.end_s, run.gaps, run.unreadable_lines) == (before.end_s, before.gaps, 0)
+    assert [row["vehicle"] for row in rows(tmp_path / "out/tests.csv")] == list("aaabb")
+    page = (tmp_path / "out/report.html").read_text()
+    assert '<td>test accuracy</td><td>75.0%</td><td class="soft">round 2, 2 cars' in page
+    assert "on test samples 75.0%" in command(
+        epc_server, "compare", tmp_path / "out", "--out", tmp_path / "c"
+    )
+
+
+def test_a_rollback_makes_no_healthy_car_look_refused(tmp_path):
+    road = convoy(tmp_path)
+    road.drive(25)
+    members = [name for name, role in road.roles().items() if role == "CM"]
+    held_back, carry_out = [], road.carry_out
+    road.carry_out = lambda name, effect: (  # so that their updates are on the air during the rollback
+        held_back.append((name, effect))
+        if name in members and isinstance(effect, Transmit) and len(effect.frame) > 300
+        else carry_out(name, effect)
+    )
+    road.drive(8)
+    road.tell("epc", Restart(road["epc"].replica.encoder, 0, new_trial=False))
+    road.drive(1)
+    del road.carry_out
+    for name, effect in held_back:
+        carry_out(name, effect)
+    road.drive(20)
+    run = report(road, tmp_path / "out", *(unit.path for unit in road.units.values()))
+    assert not run.troubles
+    assert list(run.updates.figures()["lost_why"]) == [LINEAGE_ENDED]
 
 
 def test_gaps_software_seed_settings_and_boards_are_listed(road, tmp_path):

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from agent.samples import read_labelled
+from epc_server.report import analyse, read_events, write_report
 from fleetlink.errors import UserError
 from hw_tests.cli import main
 from hw_tests.learning.workers import Workers
@@ -15,6 +16,7 @@ from hw_tests.scenario import load_scenario
 from hw_tests.virtual import results, runner
 from hw_tests.virtual.plan import make_plan
 from tests.hw_tests.realtime.bench import write_scenario
+from tests.support import browser
 
 QUICK = ["vehicles=3", "rounds=4", "epc.training.steps=15", "epc.rounds.min_interval_s=3", "train_s=1"]
 
@@ -54,6 +56,15 @@ def test_each_task_gets_its_own_metric_from_the_files_that_predictor_reads(tiny_
     masks = Predictor(tmp_path / "served", "road").predict(x)
     ious = [((masks == n) & (y == n)).sum() / ((masks == n) | (y == n)).sum() for n in (0, 1)]
     assert saved["road"]["miou"] == pytest.approx(np.mean(ious))
+
+    with browser.opened((tmp_path / "report.html").as_uri()) as page:
+        assert page.locator(".frames h3").all_inner_texts() == ["road", "signs", "steering"]
+        assert page.evaluate("[...document.images].filter((image) => image.naturalWidth).length") == 18
+        fleet, alone = page.evaluate("data.scores.road.classes")
+        assert {name: iou for name, iou, _ in fleet["points"]} == tasks["road"]["by_class"]
+        assert {name: iou for name, iou, _ in alone["points"]} == tasks["road"]["alone"]["by_class"]
+        assert page.locator("[data-classes=road] rect").count() == 4
+    assert "<img" not in write_report(analyse(read_events(tmp_path / "events.jsonl")), tmp_path).read_text()
 
 
 def test_central_training_has_all_the_samples_and_all_the_fleets_steps(tiny_streets, road):
