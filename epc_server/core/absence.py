@@ -3,13 +3,15 @@
 from epc_server.core.roster import LATELY_S
 from fleetlink.protocol.messages import Report
 
+OUT_OF_TOUCH = "out of touch: switched off, or without a link"
+
 
 def why_missed(report: Report | None, refusal: str, base: int, silent_s: float, round_s: float) -> str:
     """Why a car has no update in the round that built on version `base`, by its latest report."""
     if report is None:
         return "never heard from"
     if silent_s >= LATELY_S:
-        return "out of touch: switched off, or without a link"
+        return OUT_OF_TOUCH
     if refusal:
         return f"refused: {refusal}"
     if not report.learning and report.waiting_for:

@@ -19,7 +19,7 @@ from epc_server.report.thinning import thinned
 MAX_ROUNDS = 20_000  # three days at the default pace
 RECENT_ROUNDS = 20
 _MARKED = [method.removeprefix("on_") for method in dir(Marks) if method.startswith("on_")]
-_WANTED = re.compile(f'"event": ?"(attendance|run|scores|heard|{"|".join(_MARKED)})"'.encode())
+_WANTED = re.compile(f'"event": ?"(run|scores|heard|{"|".join(_MARKED)})"'.encode())
 
 
 class RecentRounds:

@@ -13,8 +13,6 @@ MALFORMED = (KeyError, TypeError, ValueError, AttributeError, msgspec.Validation
 """What a line raises that is whole as JSON, but does not hold what its event should."""
 LINEAGE_BEGINS = ("rollback", "new trial", "restored from a backup", "the round failed")
 """The reasons of the `reissued` events after which no earlier update or score counts."""
-POWER_LOST = "it lost power, or crashed"
-"""Why a car's record has a gap."""
 
 
 def is_car(node: str) -> bool:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import Any, Literal
 
-from epc_server.report.events import POWER_LOST, Entry, is_car
+from epc_server.core.absence import OUT_OF_TOUCH
+from epc_server.report.events import Entry, is_car
 from epc_server.report.thinning import thinned
 from fleetlink.security.identity import EPC
 
@@ -21,6 +22,7 @@ class Marks:
         self._cars: defaultdict[tuple[Kind, float, int, str], list[str]] = defaultdict(list)
         """By kind, time, round and text. A fault that hits many cars at once is one mark."""
         self._newest = 0
+        self._out_of_touch: set[str] = set()
 
     def on_round(self, entry: Entry) -> None:
         self._newest = entry["round"]
@@ -38,8 +40,13 @@ class Marks:
         self._add("fault", entry, entry["what"])
 
     def on_gap(self, entry: Entry) -> None:
-        if entry["why"] == POWER_LOST:
-            self._add("fault", entry | {"vehicle": entry["node"]}, POWER_LOST)
+        if is_car(entry["node"]) and self._newest and not entry.get("missing"):
+            self._add("fault", entry | {"vehicle": entry["node"]}, entry["why"])
+
+    def on_attendance(self, entry: Entry) -> None:
+        before, self._out_of_touch = self._out_of_touch, set(entry["missed"].get(OUT_OF_TOUCH, ()))
+        for name in sorted(self._out_of_touch - before):
+            self._add("fault", entry | {"vehicle": name}, OUT_OF_TOUCH)
 
     def on_starting(self, entry: Entry) -> None:
         if self._newest:
@@ -63,7 +70,8 @@ class Marks:
         for (kind, t, number, what), cars in self._cars.items():
             who = ", ".join(cars) if len(cars) <= MOST_NAMED else f"{len(cars)} cars"
             text = f"{who}: {what}" if who else what
-            by_kind[kind].append({"kind": kind, "t": t, "round": number, "text": text, "cars": list(cars)})
+            mark = {"kind": kind, "t": t, "round": number, "text": text, "cars": list(cars)}
+            by_kind[kind, not cars].append(mark)  # the cars' many must not crowd out the fleet's few
         return [mark for marks in by_kind.values() for mark in thinned(marks, MOST_OF_A_KIND)]
 
     def _add(self, kind: Kind, entry: Entry, text: str) -> None:

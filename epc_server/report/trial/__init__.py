@@ -45,7 +45,7 @@ def report_trial(
     units = [UnitRecord(name, theirs, epc) for name, theirs in sorted(by_car.items())]
     merged = heapq.merge(epc.entries(), *(unit.entries() for unit in units), key=itemgetter("t"))
     heading = {"title": f"{fleet.path.name}, trial {span.trial}", "began": utc(span.start_s)}
-    notes = [note for unit in units for note in unit.notes(span)]
+    notes = [*epc.notes(span), *(note for unit in units for note in unit.notes(span))]
     entries: Iterable[Entry] = (
         {"t": span.start_s, "node": "_trial", "event": "run", **heading},
         *(each | {"t": span.start_s} for unit in units for each in unit.evaluations(span.trial)),

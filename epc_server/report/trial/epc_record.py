@@ -10,7 +10,7 @@ from pathlib import Path
 from epc_server.core.roster import LATELY_S
 from epc_server.report.events import Entry, read_events
 from fleetlink.errors import UserError
-from fleetlink.io.event_log import log_files
+from fleetlink.io.event_log import OLD_FILES, log_files
 from fleetlink.security.identity import EPC
 
 LAST_WORDS_S = 60.0  # units that are stopped just after the EPC log their totals then
@@ -50,6 +50,11 @@ class EpcRecord:
                 f"the EPC's log has no trial {trial}. It has {', '.join(map(str, sorted(self.spans)))}."
             )
         return self.spans[trial]
+
+    def notes(self, span: Span) -> Iterator[str]:
+        is_oldest = span is next(iter(self.spans.values()))
+        if is_oldest and len(self._files) > OLD_FILES and next(self._read())["event"] != "starting":
+            yield "The EPC's log had reached storage.log_mb, so the start of this trial may be missing."
 
     def entries(self) -> Iterator[Entry]:
         return heapq.merge(self._own_and_reported(), self._gaps, key=itemgetter("t"))

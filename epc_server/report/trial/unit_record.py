@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from epc_server.report.events import POWER_LOST, Entry, parse_events
+from epc_server.report.events import Entry, parse_events
 from epc_server.report.trial.epc_record import EpcRecord, Span
 from epc_server.report.trial.packs import OpenedPack
 from epc_server.report.wording import duration
@@ -102,7 +102,7 @@ class UnitRecord:
             why = "the agent was stopped"
             yield own | {"event": "power", "on": False}
         else:
-            why = POWER_LOST if after else "its pack ends: it was collected, or lost power"
+            why = "it lost power, or crashed" if after else "its pack ends: it was collected, or lost power"
         yield own | {"event": "gap", "until": until_s, "why": why, "missing": missing}
 
     def _learn_from(self, entry: Entry, session: _Session, epc: EpcRecord) -> None:

@@ -8,6 +8,7 @@
 //   marks:  [{kind, at, text}, ...]
 
 const MARK_COLOURS = { fault: COLOURS.red, rollback: COLOURS.violet, release: COLOURS.green, converged: COLOURS.grey };
+const MOST_FULL_MARKS = 12; // of one kind. More would hide the curves, and are short ticks
 const SAVED_WIDTH = 560, PRINTED_WIDTH = 330, LEGEND_LINE = 15, FONT = "11px sans-serif";
 
 const wholeTicks = (from, to, count) => d3.ticks(from, to, count).filter(Number.isInteger);
@@ -77,14 +78,14 @@ function legendOf({ series, marks }, width) {
 }
 
 function plotted(chart, width) {
-  const { type, x, y, series, goal } = chart, places = placesOf(chart), isBand = type === "columns";
+  const { type, x, y, series, goal, height = 165 } = chart, places = placesOf(chart), isBand = type === "columns";
   const [from, to] = x.domain ?? (isBand ? [] : d3.extent([...places, ...chart.marks.map(({ at }) => at)]));
   const domain = rangeOf(chart), yTicks = y.ticks(...domain, 5), legend = legendOf(chart, width);
   const marginLeft = 28 + d3.max(yTicks, (tick) => widthOf(y.format(tick))), inner = width - marginLeft - 24;
   const longest = isBand ? d3.max(places, widthOf) : 0, slanted = isBand && longest > inner / places.length - 2;
   const marginBottom = 36 + (slanted ? 0.7 * Math.min(longest, 110) : 0);
   const svg = Plot.plot({
-    width, height: (chart.height ?? 165) + legend.height + marginBottom,
+    width, height: height + legend.height + marginBottom,
     marginLeft, marginBottom, marginTop: legend.height, marginRight: 24, ariaLabel: chart.name,
     color: { type: "identity" },
     x: {
@@ -97,7 +98,10 @@ function plotted(chart, width) {
       ...chart.shaded.map(([x1, x2]) => Plot.rectX([0], { x1, x2: Math.min(x2, to), fill: COLOURS.red, fillOpacity: 0.12 })),
       ...SHAPES[type](series),
       goal == null ? null : Plot.ruleY([goal], { strokeDasharray: "1 3" }),
-      isBand ? null : Plot.ruleX(chart.marks, { x: "at", stroke: ({ kind }) => MARK_COLOURS[kind], strokeDasharray: "3 2", className: "marks" }),
+      ...d3.groups(chart.marks, ({ kind }) => kind).map(([kind, marks]) => Plot.ruleX(marks, {
+        x: "at", stroke: MARK_COLOURS[kind], className: "marks",
+        ...(marks.length > MOST_FULL_MARKS ? { insetBottom: height - 7 } : { strokeDasharray: "3 2" }),
+      })),
     ],
   });
   svg.querySelector("style").remove(); // the dashboard's policy allows no inline style

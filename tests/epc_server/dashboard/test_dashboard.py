@@ -197,6 +197,7 @@ def test_a_finger_finds_a_car_that_went_away_and_a_refresh_disturbs_nothing(road
         page.wait_for_selector("[data-car=gone]")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert page.evaluate("map.cars.filter((car) => car.away).map((car) => car.name)") == ["gone"]
+        assert page.evaluate("state.marks.map((mark) => mark.text.slice(0, 18))") == ["gone: out of touch"]
         for sought, count in {"Head": list(road.roles().values()).count("CH"), "away": 1}.items():
             page.fill("#search", sought)
             assert page.locator("[data-car]").count() == count

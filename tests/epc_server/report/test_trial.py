@@ -15,6 +15,7 @@ from epc_server.cli import main as epc_server
 from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
 from epc_server.report.trial.meter import Meter
+from fleetlink.io.event_log import EventLog
 from fleetlink.protocol.effects import Transmit
 from fleetlink.protocol.geo import distance_m
 from fleetlink.protocol.messages import LINEAGE_ENDED
@@ -126,24 +127,28 @@ def test_test_scores_join_the_trial_of_their_model_however_late_they_were_taken(
 
 def test_a_rollback_makes_no_healthy_car_look_refused(tmp_path):
     road = convoy(tmp_path)
-    road.drive(25)
-    members = [name for name, role in road.roles().items() if role == "CM"]
-    held_back, carry_out = [], road.carry_out
-    road.carry_out = lambda name, effect: (  # so that their updates are on the air during the rollback
-        held_back.append((name, effect))
-        if name in members and isinstance(effect, Transmit) and len(effect.frame) > 300
-        else carry_out(name, effect)
-    )
-    road.drive(8)
+    road.train_s |= dict.fromkeys("abc", 4)
+    road.drive(23)
+    [head] = (name for name, role in road.roles().items() if role == "CH")
+    carry_out = road.carry_out  # the members finish their updates before they hear of the rollback
+    road.carry_out = lambda name, each: (name, type(each)) == (head, Transmit) or carry_out(name, each)
     road.tell("epc", Restart(road["epc"].replica.encoder, 0, new_trial=False))
-    road.drive(1)
+    road.drive(2)
     del road.carry_out
-    for name, effect in held_back:
-        carry_out(name, effect)
     road.drive(20)
     run = report(road, tmp_path / "out", *(unit.path for unit in road.units.values()))
     assert not run.troubles
-    assert list(run.updates.figures()["lost_why"]) == [LINEAGE_ENDED]
+    assert run.updates.figures()["lost_why"] == {LINEAGE_ENDED: 3}
+
+
+def test_a_report_says_when_the_epcs_log_has_dropped_its_start(tmp_path):
+    fleet = RecordedRoad(tmp_path)
+    log = EventLog(fleet.fleet.logs, "epc", 0.002)
+    log.write("run", trial=0)
+    assert report(fleet, tmp_path / "out").notes == []
+    for _ in range(50):
+        log.write("run", trial=0)
+    assert "storage.log_mb" in report(fleet, tmp_path / "out").notes[0]
 
 
 def test_gaps_software_seed_settings_and_boards_are_listed(road, tmp_path):
