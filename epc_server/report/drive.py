@@ -42,7 +42,8 @@ class DriveMap:
         """Tenths of a second and whole metres, each as the difference from the one before."""
         if not self.tracks:
             return None
-        origin = next(iter(self.tracks.values()))[0][1:]
+        _, lat, lon = next(iter(self.tracks.values()))[0]
+        origin = round(lat, 2), round(lon, 2)
         cars = []
         for name, track in sorted(self.tracks.items()):
             points = np.array(track)

@@ -249,4 +249,4 @@ def test_a_long_drive_is_thinned_evenly(monkeypatch):
 
 def test_the_map_crosses_the_180th_meridian():
     run = analyse([at(0, "a", "position", lat=0, lon=179.9995), at(5, "a", "position", lat=0, lon=-179.9995)])
-    assert run.drive.for_map({}, 0)["cars"][0]["track"] == [0, 0, 0, 50, 111, 0]
+    assert run.drive.for_map({}, 0)["cars"][0]["track"] == [0, -56, 0, 50, 112, 0]
