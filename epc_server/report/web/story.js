@@ -45,7 +45,7 @@ function storyLines(story) {
 }
 
 // The selected car is in the page's address, so that a link can show it.
-const selectedCar = () => new URLSearchParams(location.hash.slice(1)).get("car");
+const selectedCar = () => new URLSearchParams(location.hash.slice(1)).get("car") ?? "";
 
 function drawStory(name, story, marks) {
   byId("story").hidden = !story;
