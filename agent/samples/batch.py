@@ -98,8 +98,11 @@ def own_groups(x: Array) -> NDArray[np.int64]:
 
 
 def run_length(frames: int) -> int:
-    """How many consecutive frames form a group: few enough that one or two such runs fit in the holdout."""
-    return max(1, min(frames // 13, 8), min(frames // 26, _LONGEST_RUN))
+    """How many consecutive frames form a group: few enough that the holdout has about five such runs.
+
+    On one straight stretch alone, a model that never steers would be the best.
+    """
+    return max(1, min(frames // 13, 8), min(frames // 64, _LONGEST_RUN))
 
 
 def unlabelled(x: Array) -> Batch:

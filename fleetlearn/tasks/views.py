@@ -44,7 +44,7 @@ def masks_in(views: list[View], masks: Tensor) -> Tensor:
 
 def boxes_in(views: list[View], boxes: Tensor, images: Tensor) -> Tensor:
     left, top, right, bottom = boxes[..., :CLASS].unbind(2)
-    offset, size, mirrored = boxes.new_tensor(views)[:, None].split(2, 2)
+    offset, size, mirrored = torch.split(boxes.new_tensor(views)[:, None], 2, 2)
     corners = torch.stack([1 - right, top, 1 - left, bottom], 2).where(mirrored > 0, boxes[..., :CLASS])
     pixels = boxes.new_tensor([images.shape[3], images.shape[2]] * 2)
     corners = (corners * size.tile(2) + offset.tile(2)) / pixels

@@ -83,6 +83,27 @@ def test_parts_are_averaged_over_the_cars_that_trained_them():
     assert values == {"camera": {2.25}, "motion": {1.15625}, "idle": {1}, "stats": {7}, "ice": {1}}
 
 
+def test_a_fleet_whose_cars_are_all_a_version_behind_settles():
+    """Each car trains all the way to the best encoder, which is 2. With full momentum the swings grow."""
+
+    def train(_name, job):
+        return TrainResult({"camera": np.full_like(job.encoder["camera"], 2)})
+
+    settings = {
+        **EXACT,
+        "aggregation.optimizer": "momentum",
+        "rounds.min_interval_s": 0,
+        "rounds.quorum": 0.5,
+    }
+    road = Road(settings, SMALL, train=train)
+    for index, name in enumerate("abcd"):
+        road.train_s[name] = 10
+        road.add(name, 5000 * index)
+        road.run(5 * (index == 1))
+    road.run_to_round(40)
+    np.testing.assert_allclose(road["epc"].replica.encoder["camera"], 2, atol=0.05)
+
+
 def test_a_thin_round_takes_a_small_step_and_a_late_update_counts_less():
     steps = {"a": {"camera": 0.5}, "b": {"camera": 0.5}, "slow": {"camera": 2.0}}
     road = Road({**EXACT, "rounds.deadline_s": 30, "rounds.quorum": 1}, SMALL, train=adding(steps))

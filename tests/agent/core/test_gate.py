@@ -7,6 +7,7 @@ import pytest
 
 from agent.core.gate import Gate, Held, Model
 from fleetlearn.tasks.classification import Classification
+from fleetlearn.tasks.overlap import MeanIoU, count_pixels
 from fleetlink.protocol.jobs import ServingOrders
 from fleetlink.protocol.serving import Pick
 
@@ -43,6 +44,17 @@ def test_a_clearly_worse_version_is_refused_and_a_later_good_one_is_served():
     refused = after(gate(), model(1, 7), model(2, 64))
     assert (served(refused), refused.approves) == ((1, "refused"), False)
     assert served(after(gate(), model(3, 8), held=refused.held)) == (3, "accepted")
+
+
+def test_masks_are_judged_by_miou_so_losing_a_small_class_is_a_clear_decline():
+    truth = np.tile(np.arange(100) < 2, (20, 1, 1)).astype(np.uint8)
+
+    def pixels(each):
+        return count_pixels(truth * each.weights, truth, 2)
+
+    chooser = replace(gate(errors=pixels), metric=MeanIoU())
+    assert served(after(chooser, model(1, 1), model(2, 0))) == (1, "refused")
+    assert served(after(chooser, model(1, 0), model(2, 1))) == (2, "accepted")
 
 
 def test_a_slow_decline_is_measured_against_the_best_and_stopped():
