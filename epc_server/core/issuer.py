@@ -127,7 +127,7 @@ class Issuer:
     def step(self, closed: Round, needed: int) -> None:
         """The next version. A part that nobody trained stands still."""
         replica, settings = self.replica, self.replica.policy.settings
-        aggregation = replace(settings.aggregation, momentum=closed.momentum(settings.aggregation.momentum))
+        aggregation = closed.damped(settings.aggregation)
         name, optimizer = aggregation.optimizer_name, optimizer_for(aggregation)
         states = dict(self._memory.states) if self._memory.optimizer == name else {}
         heaviest = self._memory.heaviest | {

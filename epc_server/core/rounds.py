@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from epc_server.core.aggregation import rule_for
 from epc_server.core.intake import Checked
@@ -60,8 +61,8 @@ class Round:
     """By part, then by car."""
     examined: dict[bytes, Examined] = field(default_factory=dict)
     """The doubted cars' contributions, and a draw from the rest."""
-    late: int = 0
-    """How many of the updates are to an earlier version."""
+    late: list[int] = field(default_factory=list)
+    """The age of each update that is to an earlier version."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -103,7 +104,7 @@ class Round:
             self.shares.setdefault(name, {}).update(shares)
             heaviest = max(heaviest, total)
         self.senders[key] = sender
-        self.late += len(receipts) if age else 0
+        self.late += [age] * len(receipts) if age else []
         for receipt in receipts:
             self.updates[receipt.vehicle, receipt.base] = key
             self.vehicles.add(receipt.vehicle)
@@ -157,13 +158,19 @@ class Round:
                 means[name] *= np.float32(min(1.0, len(self.updates) / needed, total / full))
         return means
 
-    def momentum(self, usual: float) -> float:
+    def damped(self, settings: Aggregation) -> Aggregation:
         """A late update repeats a step that was taken, which is momentum already (Mitliagkas et al., 2016).
 
-        With both in full, a fleet whose cars are all a version behind swings wider in each round.
+        A fleet whose cars are all behind would swing wider in each round. So the fewer are on time, the
+        less momentum there is, and the nearer a late update's weight comes to 1 / (1 + age).
         """
-        on_time = 1 - self.late / max(len(self.updates), 1)
-        return usual * min(1.0, on_time / _ON_TIME_FOR_MOMENTUM)
+        on_time = min(1.0, (1 - len(self.late) / max(len(self.updates), 1)) / _ON_TIME_FOR_MOMENTUM)
+        if on_time == 1 or settings.optimizer_name != "momentum":
+            return settings
+        rate = on_time + (1 - on_time) * statistics.fmean(map(staleness_weight, self.late))
+        return replace(
+            settings, momentum=on_time * settings.momentum, server_rate=rate * (settings.server_rate or 1)
+        )
 
     def median_norms(self) -> dict[str, float]:
         """By weight, so that a car with a few samples does not say what is usual."""

@@ -83,7 +83,7 @@ def test_parts_are_averaged_over_the_cars_that_trained_them():
     assert values == {"camera": {2.25}, "motion": {1.15625}, "idle": {1}, "stats": {7}, "ice": {1}}
 
 
-def test_a_fleet_whose_cars_are_all_a_version_behind_settles():
+def test_a_fleet_whose_cars_are_all_behind_settles():
     """Each car trains all the way to the best encoder, which is 2. With full momentum the swings grow."""
 
     def train(_name, job):

@@ -12,7 +12,7 @@ IMAGE_TASKS = [
     pytest.param(model, name, id=f"{model.name}-{name}")
     for model in MODELS
     for name, task in model.tasks.items()
-    if task.input == "image"
+    if task.input == "image" and model.encoder[task.part].module != "pyramid"  # whose necks take floats
 ]
 
 
