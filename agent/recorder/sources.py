@@ -17,6 +17,7 @@ from agent.sensors.recording import Recording, is_bag
 from agent.sensors.settings import is_bus, is_camera, is_off
 
 MAX_BEHIND_S = 1.0  # a replay that was held up for longer goes on from there, and does not hurry
+MAX_GAP_S = 30.0  # a longer hole in a recording, as when its clock was set, is not waited out
 
 
 class Resolved(NamedTuple):
@@ -138,7 +139,7 @@ def _paced(events: Iterable[Event]) -> Series:
     offset_s, latest_s = None, float("-inf")
     for event in events:
         now_s, latest_s = time.monotonic(), max(latest_s, event.time_s)
-        if offset_s is None or now_s - latest_s - offset_s > MAX_BEHIND_S:
+        if offset_s is None or not -MAX_GAP_S <= now_s - latest_s - offset_s <= MAX_BEHIND_S:
             offset_s = now_s - latest_s
             yield Break()
         if (

@@ -17,6 +17,14 @@ from tests.support import blocks, drives, needs
 pytestmark = pytest.mark.long
 
 ROUNDS = 12
+TRAINING = """
+mirror = true
+share_decoder = true
+
+[policy.training]
+optimizer = "adamw"
+learning_rate = 0.002
+"""
 SETTINGS = """
 [camera]
 source = "drive.mp4"
@@ -45,7 +53,7 @@ def udacity():
 
 def test_two_cars_with_empty_stores_learn_to_steer_from_their_camera_and_bus(tmp_path):
     frames, angles, train, test = udacity()
-    local = drives.fleet(tmp_path, drives.MODEL + "mirror = true\n")
+    local = drives.fleet(tmp_path, drives.MODEL + TRAINING)
     for name, part in zip(("one", "two"), np.array_split(np.flatnonzero(train), 2), strict=True):
         unit = local.add_car(name)
         drives.write_video(unit.path / "drive.mp4", frames[part], rate_hz=50)  # ten times as fast as it was
