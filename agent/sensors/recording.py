@@ -44,19 +44,19 @@ class Recording:
     ) -> None:
         self._path, self._note, self._start_s = frames, note, start_s
         self._bag = self._video = self._log = None
-        self._duration_s, self.count = math.inf, 0
+        self.duration_s, self.count = math.inf, 0
         """About how many frames there are."""
         if frames and is_bag(frames):
             from agent.sensors.bag import Bag
 
             self._bag = Bag(frames)
             self._topic = self._bag.image_topic(topic)
-            self._duration_s, self.count = self._bag.duration_s, self._bag.count(self._topic)
+            self.duration_s, self.count = self._bag.duration_s, self._bag.count(self._topic)
         elif frames:
             from agent.sensors.video import Video
 
             self._video = Video(frames, note)
-            self._duration_s, self.count = self._video.duration_s or math.inf, self._video.count
+            self.duration_s, self.count = self._video.duration_s or math.inf, self._video.count
         if log:
             from agent.sensors.canbus.logs import CanLog
 
@@ -118,7 +118,7 @@ class Recording:
 
         # A bag's stamps are a real clock's. A video counts from zero, whenever it began.
         unproven = self._video and self._start_s is None and abs(start_s - log_s) > TOGETHER_S
-        if unproven or log_s > start_s + self._duration_s:
+        if unproven or log_s > start_s + self.duration_s:
             raise disagree(f"the log at {log_s:.3f}")
         readings = dropwhile(lambda reading: reading.time_s < start_s - before_s, readings)
         if (first_reading := next(readings, None)) is None:

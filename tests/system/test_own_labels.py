@@ -81,7 +81,6 @@ def test_two_cars_with_empty_stores_learn_to_steer_from_their_camera_and_bus(tmp
         for unit in local.units.values():
             with Predictor(unit.path, "steering") as predictor:
                 local.wait_until(lambda: predictor.round == ROUNDS, "the last round to be served")
-                print(error(predictor), np.sqrt(np.mean(angles[test] ** 2)))
                 assert error(predictor) < np.sqrt(np.mean(angles[test] ** 2))
     for name in ("epc", *local.units):
         assert "Traceback" not in local.output_file(name).read_text()

@@ -9,6 +9,7 @@ import numpy as np
 
 from agent.samples.batch import Array, Batch, batch_size, digest, run_length, unlabelled
 from agent.samples.readers.request import DriveHints, Request
+from agent.samples.selection import OVER_RATE, Selector
 from agent.samples.signal_labels import fit_frame, fit_label, fit_rule
 from agent.sensors.events import Frame
 from agent.sensors.labels.pairing import STALE, Label, NoLabel, Pairing
@@ -23,7 +24,7 @@ def read_video(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     if spec.input != "image":
         raise Unfit("this task takes signals, not frames")
     rule = _rule(hints, spec) if request.labelled else None
-    recording = open_recording(path, request)
+    recording = _open(path, request)
     if rule is None:
         frames = (fit_frame(each.pixels(), spec) for each in recording.events([]) if isinstance(each, Frame))
         while some := list(islice(frames, batch_size(spec))):
@@ -35,7 +36,28 @@ def read_video(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         yield Batch(np.stack(x), np.stack(y), np.array(groups, np.int64))
 
 
-def open_recording(path: Path, request: Request) -> Recording:
+def chosen_frames(
+    path: Path, spec: TaskSpec, request: Request, frames_per_minute: float
+) -> tuple[int, Iterator[tuple[Array, Array]]]:
+    """For a teacher, which takes seconds for each: a group's length, and frames both fitted and whole."""
+    recording = Recording(path, None, request.skipped.note, topic=request.hints.drive.topic)
+    selector = Selector(frames_per_minute)
+
+    def frames() -> Iterator[tuple[Array, Array]]:
+        for frame in (each for each in recording.events([]) if isinstance(each, Frame)):
+            if not selector.wants(frame.time_s):
+                selector.skipped[OVER_RATE] += 1
+            elif selector.keeps(whole := frame.pixels(), frame.time_s):
+                fitted = fit_frame(whole, spec)
+                yield fitted, whole if fitted.ndim == whole.ndim else fitted
+        for reason, count in selector.skipped.items():
+            request.skipped.note(reason, path.name, count)
+
+    expected = min(recording.count, frames_per_minute * recording.duration_s / 60)
+    return run_length(round(expected)), frames()
+
+
+def _open(path: Path, request: Request) -> Recording:
     hints, log = request.hints.drive, None
     if bool(hints.can) != bool(hints.dbc):
         raise Unfit("--can and --dbc go together: the log, and the file that describes its signals")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from agent.cli import main
+from agent.samples.store.waiting import WaitingFrames
 from agent.sensors.ros_images import pixels_of
-from tests.support import drives, needs
+from tests.support import blocks, drives, needs
 from tests.support.blocks import run
 
 
@@ -79,6 +80,17 @@ def test_a_video_that_is_cut_off_or_has_no_log_is_explained(unit, tmp_path):
     assert "need a CAN log" in add(unit, video, "--signal", "ANGLE").output
     video.write_bytes(video.read_bytes()[:5000])
     assert "cut off" in add_drive(unit, files).output
+
+
+def test_a_videos_frames_wait_for_a_teacher(tmp_path):
+    unit = blocks.fleet(tmp_path).add_car("car")
+    video = drives.write_video(tmp_path / "a.mkv", (drives.frame(number, 64, 96) for number in range(100)))
+    command = "add-data", "ground", video, "--home", unit.path
+    assert "A teacher can label" in run(main, *command).output
+    drives.configure(unit, '[teacher.ground]\nmodel = "teacher.onnx"')
+    said, waiting = run(main, *command).output, WaitingFrames(unit.samples, "ground").frames()
+    assert 5 <= len(waiting) <= 15 and waiting[0].pixels().shape == (64, 96, 3)
+    assert f"Skipped {100 - len(waiting)} beyond samples.frames_per_minute" in said
 
 
 @pytest.mark.long
