@@ -76,7 +76,7 @@ class Recording:
         if self._bag:
             frames = self._rising(self._bag.events(self._topic, () if self._log else names))
         elif self._video:
-            frames = self._rising(self._video.frames())
+            frames = self._video.frames()
         if not self._log or not names:
             yield from frames
         elif self._path is None:
@@ -106,6 +106,8 @@ class Recording:
         if (first := next(frames, None)) is None:
             raise SensorError(self._path, "it holds no frames")
         start_s = first.time_s if self._start_s is None else self._start_s
+        if self._video and self._start_s is None and abs(log_s) <= TOGETHER_S:
+            start_s = 0.0  # encoders put the first frame up to 1.4 s after their zero
         before_s = max(rule.max_age_s for rule in rules)
         after_s = max(rule.ahead_s + rule.max_age_s for rule in rules)
 

@@ -1,5 +1,6 @@
 """Frames from a video file, a V4L2 camera or an RTSP stream."""
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -33,7 +34,16 @@ class Video:
 
     def frames(self) -> Generator[Frame, None, None]:
         with self._opened() as container:
-            yield from _decoded(container, self._path, self._note)
+            latest_s = -math.inf
+            for frame in _decoded(container, self._path, self._note):
+                if frame.time_s < latest_s:
+                    raise SensorError(
+                        self._path,
+                        f"its frames' times go back at {latest_s:.3f} s, as when videos are joined or an AVI "
+                        "file has B-frames. Split it there, or encode it as MP4",
+                    )
+                latest_s = frame.time_s
+                yield frame
 
     def _opened(self) -> Any:
         # A playlist that is named like a video must not make us fetch anything.

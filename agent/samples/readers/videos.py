@@ -25,6 +25,8 @@ def read_video(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         raise Unfit("this task takes signals, not frames")
     rule = _rule(hints, spec) if request.labelled else None
     recording = _open(path, request)
+    if hints.can and hints.start is None:
+        request.note("Without --start, the frames and the log are taken to have one clock")
     if rule is None:
         frames = (fit_frame(each.pixels(), spec) for each in recording.events([]) if isinstance(each, Frame))
         while some := list(islice(frames, batch_size(spec))):

@@ -79,7 +79,11 @@ class CanLog:
         head = file.read(_HEAD_BYTES)
         file.seek(0)
         if head.startswith(b"LOGG"):
-            return iter(can.BLFReader(file))
+            size_bytes = file.seek(0, io.SEEK_END)
+            file.seek(0)
+            if (reader := can.BLFReader(file)).file_size > size_bytes:
+                note("end of the log, which is cut off", f"after {size_bytes:,} bytes")
+            return iter(reader)
         encoding = "utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
         start, text = head.decode(encoding, "replace"), io.TextIOWrapper(file, encoding, "replace")
         if asc := _ASC.search(start):

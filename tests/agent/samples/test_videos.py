@@ -74,6 +74,19 @@ def test_a_wrong_option_is_explained(unit, tmp_path, options, cause):
     assert result.exit_code == 1 and cause in result.output
 
 
+def test_a_containers_own_delay_shifts_no_label(unit, tmp_path):
+    _, *log = drives.write_drive(tmp_path, start_s=0)
+    add_drive(unit, [drives.write_video(tmp_path / "a.ts", map(drives.frame, range(20))), *log])
+    assert drives.stored(unit) == pytest.approx({number: number / 20 for number in range(20)})
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.avi", "B-frames"), ("a.h264", "no times")])
+def test_a_video_without_true_times_is_refused(unit, tmp_path, name, cause):
+    _, *log = drives.write_drive(tmp_path, start_s=0)
+    video = drives.write_video(tmp_path / name, map(drives.frame, range(60)))
+    assert cause in add_drive(unit, [video, *log]).output and drives.stored(unit) == {}
+
+
 def test_a_video_that_is_cut_off_or_has_no_log_is_explained(unit, tmp_path):
     video, *_ = files = drives.write_drive(tmp_path, start_s=0)
     assert "--signal" in add(unit, video).output

@@ -68,6 +68,13 @@ def test_vectors_formats_give_the_same(suffix):
     np.testing.assert_allclose(found - (found[0, 0], 0), wanted - (wanted[0, 0], 0), atol=1e-4)
 
 
+def test_a_blf_that_is_cut_off_is_read_and_named(tmp_path):
+    folder = needs.data("can_rav4")
+    (tmp_path / "a.blf").write_bytes((folder / "rav4_first5s.blf").read_bytes()[:30_000])
+    result = run(tmp_path / "a.blf", "--dbc", folder / "toyota_2017.dbc", "--signal", "SPEED")
+    assert "SPEED 29.38" in result.stdout and "cut off" in result.stderr
+
+
 def test_a_name_that_two_messages_have_is_not_guessed():
     folder = needs.data("can_rav4")
     result = run(folder / "rav4.log", "--dbc", folder / "toyota_2017.dbc", "--signal", "STEER_ANGLE")
