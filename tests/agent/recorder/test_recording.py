@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from agent import SampleWriter
+from agent.cli import main
 from agent.recorder.mistakes import Mistakes
 from agent.recorder.recording import Recording
 from agent.samples.store.counts import skipped_counts
@@ -16,6 +17,7 @@ from agent.sensors.labels.pairing import STALE
 from agent.serving.inference import ServedModel
 from agent.settings import load_settings
 from fleetlink.errors import UserError
+from tests.agent.teacher.made_up import one_car
 from tests.support import blocks, drives
 
 pytestmark = pytest.mark.long
@@ -140,13 +142,17 @@ def test_frames_from_the_cars_software_get_their_label_by_time(unit):
     assert len(WaitingFrames(unit.samples, "steering")) == 0
 
 
-def test_a_cameras_frames_wait_for_a_teacher(tmp_path):
+def test_a_cameras_frames_reach_a_teacher(tmp_path):
     unit = blocks.fleet(tmp_path).add_car("car")
     drives.write_video(unit.path / "drive.mp4", (drives.frame(number, 64, 96) for number in range(20)))
-    with recording(unit, "camera.source=drive.mp4", "teacher.ground.model=teacher.onnx") as until:
+    one_car(unit.path / "big.onnx")
+    drives.configure(unit, '[teacher.things]\nmodel = "big.onnx"\nclasses = { block = "car" }')
+    with recording(unit, "camera.source=drive.mp4") as until:
         progress = until(is_in("ended"))
-    frames = [each.pixels() for each in WaitingFrames(unit.samples, "ground").frames()]
+    frames = [each.pixels() for each in WaitingFrames(unit.samples, "things").frames()]
     assert not progress.problems and len(frames) > 15 and frames[0].shape == (64, 96, 3)
+    said = blocks.run(main, "teach", "things", "--home", unit.path).output
+    assert f"Labelled {len(frames)} frames" in said
 
 
 @pytest.mark.parametrize(
