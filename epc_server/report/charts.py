@@ -61,8 +61,7 @@ def _score_chart(all_series: list[Series]) -> dict[str, Any]:
         for series in all_series
         if series.by_class
     ]
-    metric = "accuracy" if first.key in ("own_mix", "all_class") else first.metric
-    return {"metric": metric, "is_share": first.is_share, "curves": curves, "classes": classes}
+    return {"metric": first.axis, "is_share": first.is_share, "curves": curves, "classes": classes}
 
 
 def _mean_roles(run: Run, times_s: Any) -> dict[str, list[float]]:

@@ -104,7 +104,7 @@ class Contest:
 
     @property
     def is_mixed(self) -> bool:
-        return len({curve.series.source for curve in self.curves}) > 1
+        return len({curve.series.measure for curve in self.curves}) > 1
 
 
 def contests(entrants: Sequence[Entrant], goals: Mapping[str, float]) -> list[Contest]:
@@ -133,12 +133,12 @@ def _curves(entrants: Sequence[Entrant], task: str) -> list[Curve]:
         ]
         for entrant in entrants
     ]
-    counts = Counter((series.source, series.key) for theirs in offered for series in theirs)
+    counts = Counter((series.measure, series.axis) for theirs in offered for series in theirs)
     curves = []
-    for (source, key), _ in counts.most_common(1):
+    for (measure, axis), _ in counts.most_common(1):
         for index, (entrant, theirs) in enumerate(zip(entrants, offered, strict=True)):
-            alike = (series for series in theirs if series.key == key)
-            if series := min(alike, key=lambda each: each.source != source, default=None):
+            alike = (series for series in theirs if series.axis == axis)
+            if series := min(alike, key=lambda each: each.measure != measure, default=None):
                 scored = sorted(series.points.items())
                 points = [(entrant.costs[n], mean, cars) for n, (mean, cars) in scored if mean is not None]
                 curves.append(Curve(index, entrant, series, points))
@@ -202,5 +202,5 @@ def _chart(contest: Contest) -> dict[str, Any]:
         }
         for place, entrant, series, points in contest.curves
     ]
-    metric = contest.lead.metric if contest.is_mixed else contest.lead.name
+    metric = contest.lead.axis if contest.is_mixed else contest.lead.name
     return {"metric": metric, "is_share": contest.lead.is_share, "goal": contest.goal, "curves": curves}

@@ -44,6 +44,7 @@ class Marks:
             self._add("fault", entry | {"vehicle": entry["node"]}, entry["why"])
 
     def on_attendance(self, entry: Entry) -> None:
+        self._newest = entry["round"]  # it comes just before that round's own event
         before, self._out_of_touch = self._out_of_touch, set(entry["missed"].get(OUT_OF_TOUCH, ()))
         for name in sorted(self._out_of_touch - before):
             self._add("fault", entry | {"vehicle": name}, OUT_OF_TOUCH)

@@ -35,6 +35,7 @@ _BUILT_IN = {
     "error": ("error", False),
 }
 """By its key in JSON, a metric's name and whether it is a share, of which higher is better."""
+_BENCH_ACCURACIES = ("own_mix", "all_class")
 
 
 @dataclass
@@ -65,6 +66,11 @@ class Series:
         return (
             "reported" if (self.source, self.key) == ("reported", "accuracy") else f"{self.source}_{self.key}"
         )
+
+    @property
+    def axis(self) -> str:
+        """The name of what it measures. Own-mix and all-class are both accuracies."""
+        return "accuracy" if self.key in _BENCH_ACCURACIES else self.metric
 
     @property
     def column(self) -> str:
@@ -138,7 +144,7 @@ class Scores(Reported):
             series.cars |= {name: figures[key] for name, figures in cars.items()}
         if cars and entry["final"] and entry.get("by_class"):
             figures = next(iter(cars.values()))
-            metric = min(figures, key=lambda key: key in ("own_mix", "all_class"))
+            metric = min(figures, key=lambda key: key in _BENCH_ACCURACIES)
             self._of(entry["task"], source, metric).by_class = dict(entry["by_class"])
         for key, mean in entry.get("without_data", {}).items() if source == "test" else ():
             series = self._of(entry["task"], "without_data", key)

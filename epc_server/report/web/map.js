@@ -168,21 +168,22 @@ class FleetMap {
     }
   }
 
-  // Cars whose names would overlap share a list, which stands above them.
+  // Cars whose names would overlap share a list. It stands above them, or below those that are away.
   #drawNames(pen, colour, inView, width) {
     const lists = [], selected = selectedCar();
     for (const [car, x, y] of inView.filter(([{ name }]) => inView.length <= MAX_NAMED_CARS || name === selected)) {
-      const text = car.away ? `${car.name} (away)` : car.name, length = pen.measureText(text).width + 4;
-      const list = lists.find((other) => x < other.x + other.length && other.x < x + length
-        && y - other.y < LINE_PX && other.y - y < LINE_PX * Math.min(other.names.length, MAX_STACKED_NAMES));
-      if (list) Object.assign(list, { y: Math.min(y, list.y) }).names.push(text);
-      else lists.push({ x, y, length, names: [text] });
+      const below = Boolean(car.away), text = below ? `${car.name} (away)` : car.name, length = pen.measureText(text).width + 4;
+      const list = lists.find((other) => other.below === below && x < other.x + other.length && other.x < x + length
+        && Math.abs(other.y - y) < LINE_PX * Math.min(other.names.length, MAX_STACKED_NAMES));
+      if (list) Object.assign(list, { y: (below ? Math.max : Math.min)(y, list.y), length: Math.max(length, list.length) }).names.push(text);
+      else lists.push({ x, y, length, below, names: [text] });
     }
     Object.assign(pen, { fillStyle: colour("ink"), strokeStyle: colour("ground"), lineWidth: 3 });
-    for (const { x, y, length, names } of lists) {
+    for (const { x, y, length, below, names } of lists) {
       const shown = names.length > MAX_STACKED_NAMES ? [...names.slice(0, MAX_STACKED_NAMES - 1), `and ${names.length - MAX_STACKED_NAMES + 1} more`] : names;
+      const top = below ? y + 22 : Math.max(LINE_PX, y - 3 - LINE_PX * shown.length);
       shown.forEach((text, i) => {
-        const place = [Math.min(x - 4, width - length), Math.max(LINE_PX, y - 3 - LINE_PX * shown.length) + LINE_PX * i];
+        const place = [Math.min(x - 4, width - length), top + LINE_PX * i];
         pen.strokeText(text, ...place);
         pen.fillText(text, ...place);
       });

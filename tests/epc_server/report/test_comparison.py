@@ -86,6 +86,17 @@ def test_a_goal_that_makes_no_sense_is_refused(trials, tmp_path, goal, why):
     assert result.exit_code and why in result.output and not (tmp_path / "out").exists()
 
 
+def test_a_bench_run_beside_a_trial_comes_with_a_warning(trials, tmp_path):
+    figures = {"own_mix": 0.5, "all_class": 0.25}
+    test = {"event": "test", "task": "signs", "round": 3, "final": True, "cars": {"a": figures}, **figures}
+    log = [{"event": "run", "title": "alone"}, test]
+    (trials[0] / "events.jsonl").write_text("\n".join(json.dumps({"t": 0, "node": "_b"} | e) for e in log))
+    compare(*trials, "--out", tmp_path)
+    assert reached(tmp_path)["signs", "trials/0"] == ("0.5", "3", "", "")
+    assert reached(tmp_path)["signs", "trials/1"] == ("0.5", "1", "30", "1000")
+    assert "different kinds of samples" in (tmp_path / "compare.html").read_text()
+
+
 def test_a_folder_without_a_whole_run_is_named(trials, tmp_path):
     (trials[0] / "summary.json").unlink()
     assert "trials/0: The run has not finished." in compare(*trials, "--out", tmp_path / "out").output
