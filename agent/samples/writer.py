@@ -96,10 +96,11 @@ class SampleWriter:
     def close(self) -> None:
         """Moves what is left to the store. This is the only call that waits for the disk."""
         self._closed = True
-        self._handover.report()
         self._own_courier().close()
+        self._handover.report()
 
     def _add_unlabelled(self, x: ArrayLike, time_s: float, group: str | int | None) -> bool:
+        self._own_courier()  # after a fork, the handover is new too
         frame, time_s = self._handover.checked(x, time_s)
         named = f"{self._run} {self._span(time_s)}" if group is None else group
         kept = not self._closed and self._handover.offer(frame, time_s, group_of(named))
@@ -113,6 +114,7 @@ class SampleWriter:
     def _own_courier(self) -> Courier:
         if self._courier.pid != os.getpid():
             self._courier = Courier(self._unit.samples, self._task, self._interval_s)
+            self._handover = Handover(self._unit.samples, self._task, self._spec, self._interval_s)
         return self._courier
 
     def _fit(self, x: object, y: object) -> tuple[Form, Array, Array]:

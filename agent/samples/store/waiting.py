@@ -89,6 +89,7 @@ class WaitingFrames:
         file = self._folder / f"{round(time_s * 1e6)}_{group}_{digest(fitted.tobytes())}.jpg"
         partial = file.with_suffix(".partial")
         try:
+            partial.unlink(missing_ok=True)  # an interrupted `add-data` has left one of this name
             with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as opened:
                 share_with_folder(opened.fileno(), self._samples)
                 opened.write(content)
