@@ -65,7 +65,7 @@ def test_a_locked_store_costs_bounded_space_and_no_waiting_then_catches_up(unit,
         until(lambda: writer.problem)
         other.close()
         until(lambda: writer.problem is None)
-        assert count(unit, "signs") == taken
+        until(lambda: count(unit, "signs") == taken)
 
 
 def test_what_a_locked_store_could_not_take_at_close_is_stored_later(unit, monkeypatch):
