@@ -1,11 +1,9 @@
 """Does a fleet forecast speed better than each car alone, and than holding the present speed?"""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
 import numpy as np
 
 from agent.samples import Batch
@@ -13,8 +11,6 @@ from agent.samples.speed import SpeedWindows
 from agent.serving.inference import ServedModel
 from fleetlearn.samples import Array
 from fleetlink.errors import UserError
-from fleetlink.io.cli import json_option
-from fleetlink.io.extras import naming_extra
 from hw_tests.benchmarks.forecasts import earlier_and_later, served_after
 from hw_tests.datasets import joined
 
@@ -83,36 +79,3 @@ def compare(cars: list[CarTrips], rounds: int, seed: int) -> dict[str, float]:
         "cars_better_than_holding": int((fleet < holding).sum()),
         "cars_better_than_alone": int((fleet < alone).sum()),
     }
-
-
-@click.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--rounds", type=click.IntRange(min=1), default=40, show_default=True)
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=1, show_default=True)
-@click.option("--windows", type=click.IntRange(min=1), help="Train on only each car's first windows.")
-@click.option("--validate", is_flag=True, help="Leave the later trips unseen, for tuning.")
-@json_option
-@naming_extra("bench")
-def command(file: Path, rounds: int, seed: int, windows: int | None, validate: bool, as_json: bool) -> None:
-    """Forecast speed 5 s ahead, trained on each car's earlier trips and tested on its later ones.
-
-    FILE is an .npz with a row per fix: vehicle, t (seconds) and speed (m/s).
-    """
-    cars = split_by_time(read_trips(file), validate, windows)
-    if len(cars) < 2:
-        raise UserError(
-            f"{file} has fewer than two cars with {FEWEST_WINDOWS} windows on both sides of the split."
-        )
-    figures = compare(cars, rounds, seed)
-    if as_json:
-        click.echo(json.dumps(figures))
-        return
-    click.echo(f"Mean absolute error over {len(cars)} cars, after {rounds} rounds:")
-    for method, label in [
-        ("holding", "holding the speed"),
-        ("alone", "training alone"),
-        ("fleet", "the fleet"),
-    ]:
-        beaten = figures.get(f"cars_better_than_{method}")
-        note = "" if beaten is None else f"  (the fleet is better on {beaten} cars)"
-        click.echo(f"  {label:<18}{figures[f'{method}_mps']:.3f} m/s{note}")

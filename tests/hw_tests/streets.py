@@ -11,9 +11,6 @@ frozen = ["*"]
 options = { width = 16 }
 shape = [32, 48, 3]
 
-[policy.training]
-learning_rate = 0.02
-
 [tasks]
 road = { kind = "segmentation", classes = ["Sky", "Lit block"] }
 signs = { kind = "detection", classes = ["stop"] }

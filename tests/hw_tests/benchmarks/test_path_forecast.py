@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from hw_tests.benchmarks.path_forecast import command, dead_reckoning, misses_m, recorded, simulated
+from hw_tests.benchmarks.path_forecast import dead_reckoning, misses_m, recorded, simulated
+from hw_tests.commands.bench.path_forecast import command
 from tests.support import needs
 
 

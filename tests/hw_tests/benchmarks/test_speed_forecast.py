@@ -3,7 +3,8 @@ import pytest
 from click.testing import CliRunner
 
 from agent.samples import Batch
-from hw_tests.benchmarks.speed_forecast import command, compare, read_trips, split_by_time
+from hw_tests.benchmarks.speed_forecast import compare, read_trips, split_by_time
+from hw_tests.commands.bench.speed_forecast import command
 from tests.support import needs
 
 
