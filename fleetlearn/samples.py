@@ -50,7 +50,7 @@ class _OnDemand:
 
 
 def on_demand(count: int, read: _Read) -> Array:
-    """Stands in for targets that are too large to hold. It has a length, and reads the rows asked for."""
+    """Stands in for an array that is too large to hold. It has a length, and reads the rows asked for."""
     return cast(Array, _OnDemand(count, read))
 
 
@@ -79,10 +79,10 @@ def _from_both(border: int, first: _Read, second: _Read, indices: NDArray[np.int
 
 
 def spread(samples: Samples, most: int) -> ArraySamples:
-    """At most `most` samples, evenly from first to last."""
+    """At most `most` samples, evenly from first to last. Their targets are held, but not their inputs."""
     count = min(most, len(samples))
     indices = np.arange(count) * len(samples) // count
-    return ArraySamples(samples.take(indices), samples.y[indices])
+    return ArraySamples(on_demand(count, lambda some: samples.take(indices[some])), samples.y[indices])
 
 
 def shuffled_batches(count: int, size: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:

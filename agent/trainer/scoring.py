@@ -8,7 +8,7 @@ from agent.core.gate import FEWEST_TO_JUDGE, Model
 from fleetlearn.models.network import Network
 from fleetlearn.samples import Samples, spread
 from fleetlearn.tasks.metric import Errors
-from fleetlearn.training.evaluate import HOLDOUT_SAMPLES, sample_errors
+from fleetlearn.training.evaluate import HOLDOUT_SAMPLES, batch_size, in_order, sample_errors
 from fleetlink.protocol.serving import Score
 
 KnownErrors = dict[bytes, Errors]
@@ -22,8 +22,9 @@ class Scoring:
         self._kind = network.tasks[task].kind
         self._samples = spread(holdout, HOLDOUT_SAMPLES)
         self._digest = hashlib.sha256(repr(self._kind.spec).encode())
-        for values in (self._samples.x, self._samples.y):
-            self._digest.update(np.ascontiguousarray(values).data)
+        for indices in in_order(self._samples, batch_size(self._kind)):
+            self._digest.update(np.ascontiguousarray(self._samples.take(indices)).data)
+        self._digest.update(np.ascontiguousarray(self._samples.y).data)
         self._earlier = earlier
         self._keys: dict[Model, bytes] = {}
         self.known: KnownErrors = {}

@@ -111,8 +111,10 @@ class TaskModel(nn.Module):
         decoded = self.decode(features)
         if len(self.log_counts):
             decoded = decoded + self.log_counts
-        criterion = self.kind.loss if self.criterion is None else self.criterion
-        loss: Tensor = criterion(decoded, targets).mean()
+        if self.criterion is None:
+            loss = self.kind.loss(decoded, targets).mean()
+        else:
+            loss = self.criterion(decoded, self.kind.targets_for_own_loss(targets, decoded)).mean()
         if self.rebuild is not None:
             # Detached, or a trained stem would learn to put out a constant, which is easy to rebuild.
             loss = loss + functional.mse_loss(self.rebuild(features), inputs.detach().flatten(1))

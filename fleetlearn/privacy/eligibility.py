@@ -14,13 +14,13 @@ def trains_only_the_encoder(task: TaskSpec) -> bool:
 
 def why_not_private(model: ModelSpec, layout: Layout) -> str | None:
     parts = {task.part for task in model.tasks.values() if trains_only_the_encoder(task)}
+    if pyramids := sorted(part for part in parts or model.encoder if model.encoder[part].module == PYRAMID):
+        return f"encoder.{pyramids[0]} is a {PYRAMID}, which cannot be trained privately"
     if not parts:
         return (
             f"every task of the model {model.name} has a decoder, stem or loss of the car's own, which would "
             "carry its data into the encoder's gradient. Use classes with the default decoder, anchors"
         )
-    if pyramids := sorted(part for part in parts if model.encoder[part].module == PYRAMID):
-        return f"encoder.{pyramids[0]} is a {PYRAMID}, which cannot be trained privately"
     if with_statistics := sorted(part for part in parts if f"{part}.statistics" in layout.parts):
         return (
             f"encoder.{with_statistics[0]} keeps running statistics of the samples, which no noise hides. "

@@ -82,8 +82,9 @@ class Detection(DenseKind):
         """Frames with a rare class come more often, like LVIS's repeat factors (Gupta et al., 2019)."""
         pool = np.sort(random.permutation(len(samples))[:_POOL])
         boxes = samples.y[pool]
-        is_object = Boxes.used(boxes) & (boxes[..., CROWD] == 0)
-        has = ((boxes[..., CLASS, None] == np.arange(len(self.spec.classes))) & is_object[..., None]).any(1)
+        frames, rows = np.nonzero(Boxes.used(boxes) & (boxes[..., CROWD] == 0))
+        has = np.zeros((len(pool), len(self.spec.classes)), bool)
+        has[frames, boxes[frames, rows, CLASS].astype(np.intp)] = True
         factors = (len(pool) / has.sum(0).clip(1)) ** _RARITY
         chances = (has * factors).max(1).clip(1)
         while True:

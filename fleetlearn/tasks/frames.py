@@ -15,6 +15,12 @@ def resized_frame(frame: Array, height: int, width: int) -> Array:
     return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2))
 
 
+def grey_frame(frame: Array) -> Array:
+    from PIL import Image
+
+    return np.asarray(Image.fromarray(frame).convert("L"))
+
+
 def resized_masks(masks: Array, height: int, width: int) -> Array:
     """Over the last two axes. Each new pixel takes the class at its centre."""
     if masks.shape[-2:] == (height, width):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -123,7 +124,16 @@ class TaskKind(ABC):
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         """The batch's mean. A task's own `loss` takes its place."""
 
+    def targets_for_own_loss(self, targets: Tensor, decoded: Tensor) -> Tensor:
+        """In the form that the field's losses take beside `decoded`."""
+        return targets
+
     # Answers and scores.
+
+    @property
+    def scoring_values(self) -> int:
+        """About how many values are in memory for each sample that is scored."""
+        return math.prod(self.spec.shape)
 
     @abstractmethod
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:

@@ -47,8 +47,9 @@ class MeanAveragePrecision(_MeanOverClasses):
     def by_class(self, errors: Errors) -> list[float | None]:
         scores, classes, hits = errors[:, : 3 * MAX_BOXES].reshape(-1, 3).T
         order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
+        classes, hits = classes[order], hits[order]
         return [
-            _average_precision(hits[order][classes[order] == label], objects) if objects else None
+            _average_precision(hits[classes == label], objects) if objects else None
             for label, objects in enumerate(errors[:, 3 * MAX_BOXES :].sum(0))
         ]
 

@@ -51,7 +51,9 @@ class Segmentation(DenseKind):
         return np.ascontiguousarray(resized_masks(y, *self.spec.shape[:2]), np.uint8)
 
     def example_targets(self, count: int, random: np.random.Generator) -> Array:
-        return self.fit_targets(random.integers(len(self.spec.classes), size=(count, 4, 4)))
+        masks = random.integers(len(self.spec.classes), size=(count, 4, 4))
+        masks[:, -1, -1] = IGNORED  # so that `init` finds a loss or a metric that cannot take it
+        return self.fit_targets(masks)
 
     def targets_for(self, y: Array, classes: tuple[str, ...]) -> Array:
         return Masks.renumbered(y, match_classes(self.spec.classes, classes))
@@ -81,6 +83,18 @@ class Segmentation(DenseKind):
         dice = (2 * (given * shares).sum(cells) + 1) / (claimed + true + 1)
         return entropy + ((1 - dice) * (true > 0)).sum() / (true > 0).sum().clamp(min=1)
 
+    def targets_for_own_loss(self, targets: Tensor, decoded: Tensor) -> Tensor:
+        """The class at each cell's centre."""
+        from torch.nn import functional
+
+        return functional.interpolate(targets[:, None], decoded.shape[2:], mode="nearest-exact")[:, 0].long()
+
+    @property
+    def scoring_values(self) -> int:
+        """Each class has a map of the frame's size. It is held once, and a frame about four times."""
+        height, width = self.spec.shape[:2]
+        return max(super().scoring_values, height * width * self.width // 4)
+
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
         from fleetlearn.tasks.upsampling import upsampled
 
@@ -104,4 +118,9 @@ class Segmentation(DenseKind):
         return count_pixels(outputs, y, len(self.spec.classes))
 
     def can_judge(self, y: Array) -> bool:
-        return len(np.setdiff1d(y, [IGNORED])) > 1
+        seen: set[int] = set()
+        for mask in y:
+            seen |= set(np.unique(mask).tolist()) - {IGNORED}
+            if len(seen) > 1:
+                return True
+        return False

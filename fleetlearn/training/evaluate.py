@@ -1,6 +1,5 @@
 """Scores a model on samples that it was not trained on."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,8 +8,8 @@ from numpy.typing import NDArray
 
 from fleetlearn.models.network import Network, TaskWeights
 from fleetlearn.samples import Array, Samples, spread
+from fleetlearn.tasks import TaskKind
 from fleetlearn.tasks.metric import Errors
-from fleetlink.config.model_spec import TaskSpec
 from fleetlink.protocol.messages import LabelCheck
 from fleetlink.protocol.serving import Score
 
@@ -32,7 +31,7 @@ def task_outputs(network: Network, task: str, samples: Samples) -> Array:
     module = network.tasks[task].eval()
     batches = (
         module(network.tensor(samples.take(indices)))
-        for indices in _in_order(samples, _batch_size(module.spec))
+        for indices in in_order(samples, batch_size(module.kind))
     )
     return np.concatenate([batch.cpu().numpy() for batch in batches])
 
@@ -41,14 +40,14 @@ def task_outputs(network: Network, task: str, samples: Samples) -> Array:
 def sample_errors(network: Network, task: str, samples: Samples) -> Errors:
     module = network.tasks[task].eval()
     if module.kind.scored_by_loss and not module.spec.metric:
-        pairs = ((samples.take(one), samples.y[one]) for one in _in_order(samples, 1))
+        pairs = ((samples.take(one), samples.y[one]) for one in in_order(samples, 1))
         return np.array([module.loss(network.tensor(x), network.tensor(y)).item() for x, y in pairs])
     return np.concatenate(
         [
             module.kind.measure(
                 module(network.tensor(samples.take(indices))).cpu().numpy(), samples.y[indices]
             )
-            for indices in _in_order(samples, _batch_size(module.spec))
+            for indices in in_order(samples, batch_size(module.kind))
         ]
     )
 
@@ -74,9 +73,9 @@ def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | 
     return LabelCheck(agreement, confidence, len(labels))
 
 
-def _batch_size(task: TaskSpec) -> int:
-    return max(1, min(_BATCH, _BATCH_VALUES // math.prod(task.shape)))
+def batch_size(kind: TaskKind) -> int:
+    return max(1, min(_BATCH, _BATCH_VALUES // kind.scoring_values))
 
 
-def _in_order(samples: Samples, size: int) -> Iterator[NDArray[np.int64]]:
+def in_order(samples: Samples, size: int) -> Iterator[NDArray[np.int64]]:
     return (np.arange(start, min(start + size, len(samples))) for start in range(0, len(samples), size))

@@ -154,7 +154,7 @@ def try_training(network: Network, name: str) -> None:
     """Finds a loss that does not fit its decoder before any car does. It spoils the weights held."""
     task = network.start_training(name)
     with as_user_error(f"model {network.model.name}, tasks.{name} cannot be trained"), seeded(name):
-        task.loss(task.example(), network.tensor(task.kind.targets.zeros(2)))
+        task.loss(task.example(), network.tensor(task.kind.example_targets(2, np.random.default_rng(0))))
 
 
 def is_healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:

@@ -54,11 +54,9 @@ def renumbered(sample: Packed, form: Form, places: Sequence[int | None]) -> Pack
 
 def unpacked_target(y: bytes, form: Form, places: Sequence[int | None]) -> Array:
     """A mask or boxes, for a list of classes that has those of `form` at `places`."""
-    values = np.frombuffer(zstandard.decompress(y), form.y_dtype)
-    if form.places == "masks":
-        mask = values.reshape(form.shape[:2])
-        return mask if list(places) == list(range(len(places))) else Masks.renumbered(mask, places)
-    return Boxes.renumbered(values.reshape(-1, 6), places)
+    kind, shape = (Masks, form.shape[:2]) if form.places == "masks" else (Boxes, (-1, 6))
+    values = np.frombuffer(zstandard.decompress(y), form.y_dtype).reshape(shape)
+    return values if list(places) == list(range(len(places))) else kind.renumbered(values, places)
 
 
 def decoded(jpeg: bytes) -> bytes:

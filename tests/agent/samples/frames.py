@@ -6,6 +6,7 @@ import numpy as np
 from agent.samples.batch import Batch, own_groups
 from fleetlearn.tasks import kind_of
 from fleetlearn.tasks.frames import resized_frame
+from fleetlearn.tasks.targets import IGNORED
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 
 SHAPE = (24, 32, 3)
@@ -28,7 +29,8 @@ def frame(seed=0, height=24, width=32):
 def labelled(spec, count, first=0):
     """Frame `n` is the same for every task."""
     x = np.stack([frame(seed, *spec.shape[:2]) for seed in range(first, first + count)])
-    return Batch(x, kind_of(spec).example_targets(count, np.random.default_rng(first)), own_groups(x))
+    y = kind_of(spec).example_targets(count, np.random.default_rng(first))
+    return Batch(x, y * (y != IGNORED), own_groups(x))
 
 
 def everything(store, task, spec, splits=("train", "holdout")):

@@ -96,7 +96,7 @@ def test_it_goes_from_samples_through_the_trainer_to_an_answer(unit, tmp_path):
         return await trainer.run(replace(job, round=1, step=1, encoder=trained.parts, purpose=PublishOnly()))
 
     published = with_trainer(unit, scenario, gpu=False)
-    assert published.served["bars"].why == "accepted" and published.scores["bars"].accuracy > 0.9
+    assert published.served["bars"].why == "accepted" and published.scores["bars"].value > 0.9
 
     (x, y), test = bars(50, seed=99), tmp_path / "test.npz"
     np.savez(test, x=x, y=y)
@@ -143,7 +143,7 @@ def test_an_application_that_lacks_the_kind_is_told_so(unit, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("multi_label:MultiLabel", "multilabel", "is not classification or regression or custom"),
+        ("multi_label:MultiLabel", "multilabel", "is not classification or regression or "),
         ("multi_label:MultiLabel", "pathlib:Path", "no subclass of fleetlearn.tasks.TaskKind"),
         ("multi_label:MultiLabel", "fleetlearn.tasks:TaskKind", "abstract method"),
         ('"left", "middle", "right"', "", "a multi-label task needs classes"),
