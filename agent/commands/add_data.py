@@ -46,7 +46,7 @@ def command(
     from contextlib import closing
     from itertools import chain
 
-    from agent.samples.batch import find_task, printable
+    from agent.samples.batch import find_task, printable, takes_any_size
     from agent.samples.readers.reading import read_batches
     from agent.samples.store.database import SPLITS
     from agent.samples.store.inbox import empty_inbox
@@ -69,7 +69,8 @@ def command(
     empty_inbox(unit.samples)  # what came earlier is stored earlier, and so is replaced too
     with closing(SampleStore(unit.samples)) as store:
         staying = [split for split in SPLITS if not replace or (split == "test") != test]
-        request = Request(hints=hints, input_names=list(store.columns(task, spec, staying)))
+        columns = list(store.columns(task, spec, staying))
+        request = Request(hints=hints, any_size=takes_any_size(model, task), input_names=columns)
         batches = chain.from_iterable(read_batches(path, spec, request) for path in paths)
         batches = chain([next(batches)], batches)  # most wrong files fail here, before a store is made
         added = store.add(

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ import msgspec
 
 from agent.home import home_option
 from agent.samples.batch import Array, find_task, printable
-from agent.samples.readers.options import hint_options
+from agent.samples.readers.options import frames_option, hint_options
 from agent.samples.readers.request import Hints
 from agent.samples.store.sample_store import SampleStore
 from fleetlink.config.model_spec import TaskSpec
@@ -34,6 +35,7 @@ _Answers = Iterator[tuple[str | None, Array, Array]]
     type=click.Path(file_okay=False, path_type=Path),
     help="Also write each image there, as a PNG with the answer on it.",
 )
+@frames_option
 @hint_options
 @json_option
 @home_option
@@ -43,6 +45,7 @@ def command(task: str, file: Path, draw: Path | None, hints: Hints, as_json: boo
     FILE is an image, a folder of images, or anything else that add-data takes. It needs no labels.
     """
     from agent.samples.readers.images import SUFFIXES
+    from agent.samples.readers.reading import named_frames
     from agent.serving.drawing import draw_answer
     from agent.serving.pictures import PictureFolder
     from agent.serving.predictor import Predictor
@@ -52,6 +55,8 @@ def command(task: str, file: Path, draw: Path | None, hints: Hints, as_json: boo
     spec = model.tasks[task]
     if draw and spec.input != "image":
         raise UserError(f"{task} takes signals, so there is no picture to draw on. Leave out --draw.")
+    if named := named_frames(file, spec, hints):
+        file = Path(os.path.commonpath([frame.parent for frame in named]))
     pictures = PictureFolder(draw, file) if draw else None
     with Predictor(unit.path, task) as predictor:
         served = predictor.model
@@ -60,8 +65,8 @@ def command(task: str, file: Path, draw: Path | None, hints: Hints, as_json: boo
     untrained = {} if served.trained else {"trained": False}
     if untrained:
         click.echo(f"Warning: {task} is not trained yet on this car, so its answers mean nothing.", err=True)
-    if (served.takes_any_size or draw) and (file.is_dir() or file.suffix.lower() in SUFFIXES):
-        answers = _of_images(served, spec, file, hints)
+    if (served.takes_any_size or draw or named) and (file.is_dir() or file.suffix.lower() in SUFFIXES):
+        answers = _of_images(served, spec, file, named, hints)
     else:
         answers = _of_samples(served, spec, file, hints, _columns(unit, task, spec))
     for number, (name, sample, answer) in enumerate(answers, 1):
@@ -74,18 +79,15 @@ def command(task: str, file: Path, draw: Path | None, hints: Hints, as_json: boo
         click.echo(line if as_json else f"{printable(text)}  round {served.round}")
 
 
-def _of_images(served: "ServedModel", spec: TaskSpec, path: Path, hints: Hints) -> _Answers:
-    import numpy as np
-    from PIL import Image
-
+def _of_images(
+    served: "ServedModel", spec: TaskSpec, path: Path, named: list[Path], hints: Hints
+) -> _Answers:
     from agent.samples import read_frames
     from agent.samples.readers.images import read_image
 
-    for name, frame in read_frames(path, hints.bits):
-        if not served.takes_any_size:
-            x = read_image(path / name if path.is_dir() else path, spec, hints.bits)
-        else:
-            x = frame if len(spec.shape) == 3 else np.asarray(Image.fromarray(frame).convert("L"))
+    for name, frame in read_frames(path, hints.bits, named):
+        file = path / name if path.is_dir() else path
+        x = frame if served.takes_any_size else read_image(file, spec, hints.bits)
         yield name, frame, served.predict(x[None])[0]
 
 
@@ -94,7 +96,7 @@ def _of_samples(
 ) -> _Answers:
     from agent.samples import read_inputs
 
-    for batch in read_inputs(path, spec, hints, columns):
+    for batch in read_inputs(path, spec, hints, columns, served.takes_any_size):
         for start in range(0, len(batch), _BATCH):
             samples = batch[start : start + _BATCH]
             yield from ((None, *pair) for pair in zip(samples, served.predict(samples), strict=True))

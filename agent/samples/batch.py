@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fleetlearn.tasks import Boxes, Masks, kind_of
 from fleetlearn.tasks.frames import resized_frame
 from fleetlearn.tasks.values import finite
-from fleetlink.config.model_spec import ModelSpec, TaskSpec
+from fleetlink.config.model_spec import PYRAMID, ModelSpec, TaskSpec
 from fleetlink.errors import Unfit, UserError
 
 Array = NDArray[Any]
@@ -73,6 +73,12 @@ def takes_frames(spec: TaskSpec) -> bool:
     """Whether its images are camera frames, which may come in any size."""
     kind = kind_of(spec)
     return spec.input == "image" and (has_places(spec) or (kind.has_fixed_decoder and not spec.classes))
+
+
+def takes_any_size(model: ModelSpec, task: str) -> bool:
+    spec = model.tasks[task]
+    part = model.encoder.get(spec.part)
+    return takes_frames(spec) or (part is not None and part.module == PYRAMID)
 
 
 def input_dtype(spec: TaskSpec) -> np.dtype[Any]:

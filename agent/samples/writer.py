@@ -10,13 +10,12 @@ from types import EllipsisType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agent.samples.batch import Array, Batch, find_task, group_of, takes_frames
+from agent.samples.batch import Array, Batch, find_task, group_of, takes_any_size
 from agent.samples.given import fit_given, names_its_classes
 from agent.samples.handover import Handover
 from agent.samples.store.courier import Courier
 from agent.samples.store.form import Form
 from fleetlearn.tasks.targets import IGNORED
-from fleetlink.config.model_spec import PYRAMID
 from fleetlink.errors import Unfit, UserError
 from fleetlink.io.unit_folder import UnitFolder
 
@@ -34,8 +33,7 @@ class SampleWriter:
         self._task, self._interval_s = find_task(model, task), interval_s
         self._spec = model.tasks[self._task]
         self._form = Form.of(self._spec)
-        part = model.encoder.get(self._spec.part)
-        self._any_size = takes_frames(self._spec) or (part is not None and part.module == PYRAMID)
+        self._any_size = takes_any_size(model, self._task)
         self._white_is_doubtful = self._form.places == "masks" and len(self._spec.classes) == 2
         folder = unit.samples if unit.samples.exists() else unit.path
         if not os.access(folder, os.W_OK | os.X_OK):

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.samples import Batch, read_labelled
-from agent.samples.batch import ModelLabelled, find_task
+from agent.samples.batch import ModelLabelled, find_task, takes_any_size
 from fleetlearn.model_file import load_model
 from fleetlearn.models.network import with_feature_maps
 from fleetlearn.tasks import kind_of
@@ -70,7 +70,7 @@ def deal(scenario: Scenario, model: ModelSpec) -> Dealt:
             raise UserError(f"cars.{name}.tasks: {lacking[0]} has no samples. Set tasks.{lacking[0]}.train.")
         for written, path in (car.data or {}).items():
             task = find_task(model, written)
-            train[name][task] = for_training(task, read_labelled(Path(path), model.tasks[task]))
+            train[name][task] = for_training(task, _read(path, model, task))
 
     tests |= {task: datasets.joined(parts) for task, parts in held.items()}
     tasks = [task for task in model.tasks if any(task in hand for hand in train.values())]
@@ -87,6 +87,10 @@ def pooled(dealt: Dealt) -> Dealt:
     hands, first = dealt.train.values(), next(iter(dealt.train))
     train = {task: datasets.joined(hand[task] for hand in hands if task in hand) for task in dealt.test}
     return Dealt({first: train}, dealt.test)
+
+
+def _read(path: str, model: ModelSpec, task: str) -> Batch:
+    return read_labelled(path, model.tasks[task], takes_any_size(model, task))
 
 
 def _as_stored(share: Batch, spec: TaskSpec) -> Batch:
@@ -136,9 +140,9 @@ def _pools_and_tests(
     for written, files in scenario.tasks.items():
         task = find_task(model, written)
         if files.train:
-            pools[task] = read_labelled(Path(files.train), model.tasks[task])
+            pools[task] = _read(files.train, model, task)
         if files.test and not validation:
-            tests[task] = read_labelled(Path(files.test), model.tasks[task])
+            tests[task] = _read(files.test, model, task)
             if isinstance(tests[task], ModelLabelled):
                 raise UserError(f"tasks.{task}.test has model-labelled samples, which make no test.")
     return pools, tests

@@ -106,33 +106,37 @@ def read_npz(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         listed = rows((CLASSES_NAME,)) if labelled and numbered else None
         classes = _names(listed) if listed else None
         if y is None or not has_places(spec):
-            yield from _batches(
-                x, y, groups, spec, None if classes is None else partial(_named, classes=classes)
-            )
+            named = None if classes is None else partial(_named, classes=classes)
+            yield from _batches(x, y, groups, spec, request, named)
             return
         targets = PlacesInArrays(x.shape, y.shape, classes, spec, request)
-        batches, marks = _batches(x, y, groups, spec, targets.renumbered), rows((MODEL_LABELLED_NAME,))
+        batches, marks = (
+            _batches(x, y, groups, spec, request, targets.renumbered),
+            rows((MODEL_LABELLED_NAME,)),
+        )
         if marks and marks.shape != x.shape[:1]:
             raise Unfit(f"{marks.name} must hold one value per sample")
         yield from _marked(batches, marks) if marks else batches
         targets.check()
 
 
-def read_npy(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
-    if labelled:
+def read_npy(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
+    if request.labelled:
         raise Unfit("an npy file holds no labels. Use np.savez(FILE, x=x, y=y)")
     with _unpacking(), path.open("rb") as stream:
-        yield from _batches(_npy_rows("x", stream), None, None, spec)
+        yield from _batches(_npy_rows("x", stream), None, None, spec, request)
 
 
-def read_idx(path: Path, spec: TaskSpec, labelled: bool) -> Iterator[Batch]:
+def read_idx(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     """`path` holds the images. Their labels are in the file beside it, named as in MNIST."""
     with _unpacking(), ExitStack() as streams:
         x = _idx_rows("x", path, streams)
         if len(x.shape) == 1:
             raise Unfit("this idx file holds labels. Name the file with the images")
-        labels = _idx_labels(path) if labelled else None
-        yield from _batches(x, _idx_rows(labels.name, labels, streams) if labels else None, None, spec)
+        labels = _idx_labels(path) if request.labelled else None
+        yield from _batches(
+            x, _idx_rows(labels.name, labels, streams) if labels else None, None, spec, request
+        )
 
 
 def _marked(batches: Iterator[Batch], marks: Rows) -> Iterator[Batch]:
@@ -160,13 +164,15 @@ def _batches(
     y: Rows | None,
     groups: Rows | None,
     spec: TaskSpec,
+    request: Request,
     translate: Callable[[Array], Array] | None = None,
 ) -> Iterator[Batch]:
     if y is None and x.shape == spec.shape:  # one sample, saved without a batch axis
         x.shape = (1, *x.shape)
-    check, fit = (check_frames, fit_frames) if takes_frames(spec) else (check_shape, fit_inputs)
+    any_size = request.any_size or takes_frames(spec)
+    check, fit = (check_frames, fit_frames) if any_size else (check_shape, fit_inputs)
     check(x.shape, spec)
-    if takes_frames(spec) and math.prod(x.shape[1:]) > MAX_FRAME_VALUES:
+    if any_size and math.prod(x.shape[1:]) > MAX_FRAME_VALUES:
         raise Unfit("its frames are too large, over 40 megapixels")
     if y is None and has_places(spec):  # answers are in the frames' own pixels
         spec = msgspec.structs.replace(spec, shape=x.shape[1:])
@@ -188,7 +194,7 @@ def _batches(
             continue
         names = groups.read(count).ravel().tolist() if groups else None
         numbers = np.array([group_of(name) for name in names], np.int64) if names else own_groups(inputs)
-        if takes_frames(spec) and not names:  # neighbours are alike
+        if any_size and not names:  # neighbours are alike
             for place in range(count):
                 numbers[place] = run = run if (start + place) % length else numbers[place]
         targets = y.read(count) if translate is None else translate(y.read(count))

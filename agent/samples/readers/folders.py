@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -53,9 +53,11 @@ def read_images(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]
     return _batches([_in_class(path, path.parent, label)], spec, skipped, bits)
 
 
-def frames_at_own_size(path: Path, bits: int | None) -> Iterator[tuple[str, Array]]:
+def frames_at_own_size(path: Path, bits: int | None, files: Sequence[Path]) -> Iterator[tuple[str, Array]]:
     top = path if path.is_dir() else path.parent
-    for file in sorted(filter(is_image, files_under(path)), key=natural_order) if path.is_dir() else [path]:
+    if not files:
+        files = sorted(filter(is_image, files_under(path)), key=natural_order) if path.is_dir() else [path]
+    for file in files:
         try:
             yield str(file.relative_to(top)), read_picture(file, None, bits).pixels
         except Unfit as error:

@@ -17,6 +17,13 @@ def _columns(_context: object, _option: object, given: tuple[str, ...]) -> tuple
     return tuple(name.strip() for names in given for name in names.split(","))
 
 
+def _renamings(_context: object, _option: object, given: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    parts = [each.rpartition("=") for each in given]
+    if not all(old.strip() and new.strip() for old, _, new in parts):
+        raise click.BadParameter("write the labels' name and then the task's, as in 'stop sign=stop'.")
+    return tuple((old.strip(), new.strip()) for old, _, new in parts)
+
+
 _OPTIONS = [
     click.option(
         "--inputs",
@@ -35,10 +42,11 @@ _OPTIONS = [
     click.option("--bits", type=click.IntRange(8, 16), help="How many bits of a 16-bit image are filled."),
 ]
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+frames_option = click.option(
+    "--frames", type=_FOLDER, help="Where the frames are that a table, list or COCO file names."
+)
 _LABEL_OPTIONS = [
-    click.option(
-        "--frames", type=_FOLDER, help="Where the frames are that a table, list or COCO file names."
-    ),
+    frames_option,
     click.option("--labels", type=_FOLDER, help="Where the frames' masks or boxes are."),
     click.option(
         "--classes",
@@ -47,6 +55,13 @@ _LABEL_OPTIONS = [
     ),
     click.option(
         "--ignore", multiple=True, metavar="VALUE", help="A mask's value, R,G,B or class not to learn."
+    ),
+    click.option(
+        "--rename",
+        multiple=True,
+        callback=_renamings,
+        metavar="OLD=NEW",
+        help="A class of the masks or boxes, and the task's class that it counts as.",
     ),
 ]
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -1,5 +1,6 @@
 """Tells what kind of data a path holds, and reads it as batches that fit a task."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,21 +15,32 @@ from fleetlink.errors import Unfit, UserError
 
 
 def read_inputs(
-    path: Path | str, spec: TaskSpec, hints: Hints | None = None, input_names: Sequence[str] = ()
+    path: Path | str,
+    spec: TaskSpec,
+    hints: Hints | None = None,
+    input_names: Sequence[str] = (),
+    any_size: bool = False,
 ) -> Iterator[Array]:
     """Batches of inputs in the file's order. Labels are not needed."""
-    request = Request(labelled=False, hints=hints or Hints(), input_names=list(input_names))
+    request = Request(
+        labelled=False, hints=hints or Hints(), any_size=any_size, input_names=list(input_names)
+    )
     return (batch.x for batch in read_batches(Path(path), spec, request))
 
 
-def read_frames(path: Path | str, bits: int | None = None) -> Iterator[tuple[str, Array]]:
-    """An image, or those under a folder in natural order: its path from there, and RGB at its own size."""
+def read_frames(
+    path: Path | str, bits: int | None = None, files: Sequence[Path] = ()
+) -> Iterator[tuple[str, Array]]:
+    """An image, or those under a folder in natural order: its path from there, and RGB at its own size.
+
+    `files` chooses among those under the folder, and sets their order.
+    """
     from agent.samples.readers.folders import frames_at_own_size
 
     if not Path(path).exists():
         raise UserError(f"{printable(str(path))} does not exist.")
     try:
-        frames = frames_at_own_size(Path(path), bits)
+        frames = frames_at_own_size(Path(path), bits, files)
         if (first := next(frames, None)) is None:
             raise Unfit("it holds no JPEG, PNG or PPM images")
         yield first
@@ -37,9 +49,31 @@ def read_frames(path: Path | str, bits: int | None = None) -> Iterator[tuple[str
         raise UserError(printable(f"{path}: {error}.")) from None
 
 
-def read_labelled(path: Path | str, spec: TaskSpec) -> Batch:
-    """All of `path` in memory. It is `ModelLabelled` if any of its samples is."""
-    batches = list(read_batches(Path(path), spec, Request()))
+def named_frames(path: Path, spec: TaskSpec, hints: Hints) -> list[Path]:
+    """Those that a list, a table or a COCO file names, in its order. Empty for any other path."""
+    from agent.samples.readers.annotated import dense, values
+
+    if spec.input != "image" or path.suffix.lower() not in (*dense.LISTS, ".json") or not path.is_file():
+        return []
+    request, is_table = Request(hints=hints), not has_places(spec) and path.suffix.lower() != ".json"
+    try:
+        files = list((values.frames_in_table if is_table else dense.listed_frames)(path, request))
+        if missing := request.skipped.lines():  # leaving one out would shift every later answer
+            raise Unfit(f"it has {missing[0]}. Name the frames' folder with --frames")
+        if not files:
+            raise Unfit("it names no frames")
+    except Unfit as error:
+        raise UserError(printable(f"{path}: {error}.")) from None
+    return list(map(dense.absolute, files))
+
+
+def read_labelled(path: Path | str, spec: TaskSpec, any_size: bool = False) -> Batch:
+    """All of `path` in memory, with a warning of what is left out. `ModelLabelled` if any sample is."""
+    request = Request(any_size=any_size)
+    batches = list(read_batches(Path(path), spec, request))
+    skipped = (f"Skipped {line}" for line in request.skipped.lines())
+    for line in (*skipped, *request.note_lines(only_counted=True)):
+        logging.getLogger(__name__).warning("%s", printable(f"{path}: {line}."))
     kind = ModelLabelled if any(isinstance(batch, ModelLabelled) for batch in batches) else Batch
     return kind(*map(np.concatenate, zip(*batches, strict=True)))
 
@@ -86,9 +120,9 @@ def _read(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
     if suffix in (".npz", ".zip"):
         return arrays.read_npz(path, spec, request)
     if suffix == ".npy":
-        return arrays.read_npy(path, spec, request.labelled)
+        return arrays.read_npy(path, spec, request)
     if "idx" in path.name.lower() or "ubyte" in path.name.lower():
-        return arrays.read_idx(path, spec, request.labelled)
+        return arrays.read_idx(path, spec, request)
     if spec.source in WINDOWS:
         raise Unfit("it holds no position. Give NMEA sentences with a fix, a GPX track, or a unit's logs")
     raise Unfit(

@@ -43,6 +43,8 @@ class Hints:
     classes: Path | None = None
     ignore: tuple[str, ...] = ()
     """Values, colours as R,G,B, or class names in a mask."""
+    rename: tuple[tuple[str, str], ...] = ()
+    """A class of the masks or boxes, and the task's class that it counts as."""
     drive: DriveHints = field(default_factory=DriveHints)
 
 
@@ -50,6 +52,8 @@ class Hints:
 class Request:
     labelled: bool = True
     hints: Hints = field(default_factory=Hints)
+    any_size: bool = False
+    """Frames in an array are stretched to the task's shape, even if its kind does not ask for that."""
     input_names: list[str] = field(default_factory=list)
     """In the order of the task's samples. While it is empty, the first table with a header fills it."""
     skipped: Skipped = field(default_factory=Skipped)
@@ -61,9 +65,11 @@ class Request:
     def note(self, sentence: str, counted: str | None = None) -> None:
         self.notes.setdefault(sentence, Counter()).update([counted] if counted else [])
 
-    def note_lines(self) -> list[str]:
+    def note_lines(self, only_counted: bool = False) -> list[str]:
         lines = []
         for sentence, counts in self.notes.items():
+            if only_counted and not counts:
+                continue
             most = ", ".join(f"{name[:60]} {count:,}" for name, count in counts.most_common(_MAX_NAMES))
             lines.append(sentence + (most and f": {most}") + ", ..." * (len(counts) > _MAX_NAMES))
         return lines

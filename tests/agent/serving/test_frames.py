@@ -35,10 +35,13 @@ from tests.support.blocks import HEIGHT, TASKS, WIDTH, frames
 
 WIDE = '[tasks.wide]\nkind = "segmentation"\nclasses = ["a", "b"]\nshape = [32, 64, 3]'
 
+GREY = '\n[tasks.grey]\nkind = "segmentation"\nclasses = ["a", "b"]\nshape = [32, 48]'
+LIGHT = '\n[tasks.light]\nclasses = ["day", "dusk"]'
+
 
 @pytest.fixture(scope="module")
 def enrolled(tmp_path_factory):
-    return blocks.fleet(tmp_path_factory.mktemp("fleet"), WIDE).add_car("car")
+    return blocks.fleet(tmp_path_factory.mktemp("fleet"), WIDE + GREY + LIGHT).add_car("car")
 
 
 @pytest.fixture
@@ -160,6 +163,44 @@ agent.Predictor(sys.argv[1], {TASKS}).predict(numpy.zeros((1, 99, 99, 3), "uint8
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code, enrolled.path], check=True)
+
+
+def test_one_rgb_frame_serves_a_grey_task_too(unit):
+    x = frames(1, 40, 70)
+    grey = np.asarray(Image.fromarray(x[0]).convert("L"))[None]
+    answers = Predictor(unit.path, ["ground", "grey"]).predict(x)
+    assert np.array_equal(answers["grey"], Predictor(unit.path, "grey").predict(grey))
+
+
+def test_a_classification_on_a_pyramid_takes_arrays_of_any_size(unit, tmp_path):
+    np.savez(file := tmp_path / "x.npz", x=(x := frames(2, 50, 70)), y=["day", "dusk"])
+    assert "Added 2 samples" in agent(unit, "add-data", "light", file).output
+    lines = map(json.loads, agent(unit, "predict", "light", file, "--json").stdout.splitlines())
+    expected = Predictor(unit.path, "light").predict(x).max(1)
+    assert [line["confidence"] for line in lines] == pytest.approx(expected, abs=1e-5)
+
+
+COCO = {"images": [{"id": n, "file_name": f"{n}.png"} for n in "ca"], "annotations": [], "categories": []}
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "text"),
+    [
+        ("ground", "val.txt", "val/c.png masks/c.png\nval/a.png masks/a.png"),
+        ("things", "val.json", json.dumps(COCO)),
+        ("side", "angles.csv", "frame_id;angle\nc;0,5\na;0,25"),
+    ],
+)
+def test_predict_takes_the_frames_that_a_file_names_in_its_order(unit, tmp_path, task, name, text):
+    (folder := tmp_path / "set/val").mkdir(parents=True)
+    for stem, frame in zip("abc", frames(3), strict=True):
+        Image.fromarray(frame).save(folder / f"{stem}.png")
+    (file := folder.parent / name).write_text(text)
+    a, _, c = agent(unit, "predict", task, folder).stdout.splitlines()
+    assert agent(unit, "predict", task, file, "--draw", tmp_path / "out").stdout.splitlines() == [c, a]
+    assert "Choose another folder" in agent(unit, "predict", task, file, "--draw", folder).output
+    (folder / "c.png").unlink()
+    assert "1 whose frame was not found" in agent(unit, "predict", task, file).output
 
 
 def test_predict_names_each_file_and_never_draws_over_another_picture(unit, tmp_path):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.samples.batch import Array
+from agent.samples.readers.annotated.class_names import class_finder, some
 from agent.samples.readers.annotated.frames import LeftOut, is_sideways
 from agent.samples.readers.images import Picture
 from agent.samples.readers.request import Request
 from fleetlearn.tasks import Boxes, kind_of
-from fleetlearn.tasks.labels import class_named
 from fleetlearn.tasks.targets import ANY_CLASS, CLASS, MAX_BOXES
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit
@@ -43,6 +43,7 @@ class Drawn(NamedTuple):
 class BoxFitter:
     def __init__(self, spec: TaskSpec, request: Request) -> None:
         self._spec, self._request = spec, request
+        self._label_of = class_finder(spec.classes, request.hints)
         self._lacking: set[str] = set()
         self._matched = False
 
@@ -69,15 +70,15 @@ class BoxFitter:
         """Call it after the last frame. Such frames would all teach that there is nothing to find."""
         if self._lacking and not self._matched:
             raise Unfit(
-                f"none of its boxes' classes ({_some(sorted(self._lacking))}) is one of the task's "
-                f"({_some(self._spec.classes)})"
+                f"none of its boxes' classes ({some(sorted(self._lacking))}) is one of the task's "
+                f"({some(self._spec.classes)}). Match them with --rename OLD=NEW"
             )
 
     def _rows(self, boxes: list[Box]) -> Iterable[list[float]]:
         for sides, name, crowd in boxes:
             if name is None:
                 yield [*sides, ANY_CLASS, True]
-            elif (label := class_named(name, self._spec.classes)) is not None:
+            elif (label := self._label_of(name)) is not None:
                 self._matched = True
                 yield [*sides, label, crowd]
             else:
@@ -96,7 +97,3 @@ def numbers(texts: Iterable[object]) -> list[float]:
         if not math.isfinite(found[-1]):
             raise Unfit(f"{str(text)[:40]!r} is not a number")
     return found
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)

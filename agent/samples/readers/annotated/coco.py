@@ -23,7 +23,7 @@ class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: int | str
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class _Category(msgspec.Struct):

@@ -23,13 +23,13 @@ from fleetlearn.tasks import Masks, kind_of
 from fleetlink.config.model_spec import TaskSpec
 from fleetlink.errors import Unfit
 
-_LISTS = (".txt", ".lst", ".csv", ".tsv")
+LISTS = (".txt", ".lst", ".csv", ".tsv")
 _TWO_NAMES = re.compile(r"""["']?(.+?\.(?:jpe?g|png|p[pgbn]m))["']?[\s,;]+["']?(.+?)["']?""", re.IGNORECASE)
 _MAX_LINE_CHARS = 1024
 
 
 def read_dense(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
-    path = _absolute(path)
+    path = absolute(path)
     if isinstance(kind_of(spec).targets, Masks):
         yield from frame_batches(
             _with_masks(_pairs(path, masks.SUFFIXES, request), spec, request), spec, request
@@ -37,7 +37,9 @@ def read_dense(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
         return
     fitter = BoxFitter(spec, request)
     if path.suffix.lower() == ".json" and path.is_file():
-        frames = _from_coco(path, fitter, request)
+        frames: Iterator[Annotated] = (
+            Annotated(frame, partial(fitter.fit, drawn)) for frame, drawn in _in_coco(path, request)
+        )
     else:
         frames = _with_boxes(_pairs(path, box_files.SUFFIXES, request), fitter, spec, request)
     yield from frame_batches(frames, spec, request)
@@ -47,32 +49,39 @@ def read_dense(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
 def frames_and_labels(path: Path, spec: TaskSpec, request: Request) -> tuple[list[Path], bool]:
     """The frames that a folder, an image or a list names, and whether any labels lie with them."""
     suffixes = masks.SUFFIXES if isinstance(kind_of(spec).targets, Masks) else box_files.SUFFIXES
-    frames, pairs = _found(_absolute(path), suffixes, request)
+    frames, pairs = _found(absolute(path), suffixes, request)
     return frames, bool(pairs)
 
 
+def listed_frames(path: Path, request: Request) -> Iterator[Path]:
+    """Those that a list or a COCO file names, in its order."""
+    if path.suffix.lower() == ".json":
+        return (frame for frame, _ in _in_coco(absolute(path), request))
+    return (frame for frame, _ in _listed(absolute(path), (), request))
+
+
 def names_frames(path: Path) -> bool:
-    return path.is_dir() or is_image(path) or (path.suffix.lower() in _LISTS and path.is_file())
+    return path.is_dir() or is_image(path) or (path.suffix.lower() in LISTS and path.is_file())
 
 
 def _found(path: Path, suffixes: tuple[str, ...], request: Request) -> tuple[list[Path], list[Pair]]:
-    labels, top = request.hints.labels and _absolute(request.hints.labels), path.parent
+    labels, top = request.hints.labels and absolute(request.hints.labels), path.parent
     given: dict[Path, Path | None]
     if path.is_dir():
         top = path
         if not labels and (beside := request.hints.frames or frames_for(path)):
-            labels, top = path, _absolute(beside)
+            labels, top = path, absolute(beside)
         given = dict.fromkeys(
             file for file in frames_under(top, request.skipped) if labels == top or file.parent != labels
         )
     elif is_image(path):
         given = {path: None}
-    elif path.suffix.lower() in _LISTS:
+    elif path.suffix.lower() in LISTS:
         given = dict(_listed(path, suffixes, request))
     else:
-        boxes = ", or a COCO file" if suffixes == box_files.SUFFIXES else ""
+        last = "a COCO file" if suffixes == box_files.SUFFIXES else "one frame. Its masks are PNG files"
         raise Unfit(
-            f"this task takes an npz file, a folder of frames such as images/train, a list of them{boxes}"
+            f"this task takes an npz file, a folder of frames such as images/train, a list of them, or {last}"
         )
     pairs = [Pair(frame, label, label.parent) for frame, label in given.items() if label and not labels]
     pairs += pair_up((frame for frame, label in given.items() if labels or not label), suffixes, top, labels)
@@ -96,7 +105,7 @@ def _listed(path: Path, suffixes: tuple[str, ...], request: Request) -> Iterator
     """A line names a frame, with or without its folder and suffix, and perhaps its label."""
     # VOC keeps its lists in ImageSets/Main, and KITTI in ImageSets.
     roots = [path.parent, *(each.parent for each in path.parents[:2] if each.name.lower() == "imagesets")]
-    finder = FrameFinder(*([_absolute(request.hints.frames)] if request.hints.frames else roots))
+    finder = FrameFinder(*([absolute(request.hints.frames)] if request.hints.frames else roots))
     for number, line in text_lines(path):
         two = _TWO_NAMES.fullmatch(line[:_MAX_LINE_CHARS])
         name, label = (two[1], as_path(two[2])) if two else (line.strip("\"'"), None)
@@ -163,18 +172,18 @@ def _yolo_class(
     return names[number]
 
 
-def _from_coco(path: Path, fitter: BoxFitter, request: Request) -> Iterator[Annotated]:
+def _in_coco(path: Path, request: Request) -> Iterator[tuple[Path, Drawn]]:
     # COCO itself has annotations/instances_val2017.json for the frames in val2017.
     split, above = path.stem.rpartition("_")[2], path.parent.parent
     roots = [path.parent, above / split, above / "images" / split, above / "images"]
     finder = FrameFinder(*([request.hints.frames] if request.hints.frames else filter(Path.is_dir, roots)))
     for name, drawn in read_coco(path):
         if frame := finder.find(name):
-            yield Annotated(frame, partial(fitter.fit, drawn))
+            yield frame, drawn
         else:
             request.skipped.note(NOT_FOUND, name[:200])
 
 
-def _absolute(path: Path) -> Path:
+def absolute(path: Path) -> Path:
     """Links stay, since a linked folder's labels lie beside the link."""
     return Path(os.path.abspath(path))  # noqa: PTH100

@@ -10,6 +10,7 @@ from PIL import Image
 
 from agent.samples.batch import Array
 from agent.samples.readers.annotated.class_lists import ClassList, packed_colour
+from agent.samples.readers.annotated.class_names import class_finder, some
 from agent.samples.readers.annotated.frames import LeftOut, is_sideways
 from agent.samples.readers.images import Picture, opened, orientation_of, upright
 from agent.samples.readers.request import Request
@@ -36,6 +37,7 @@ class MaskReader:
         self._numbers = next(iter(lists), None)
         self._colours = next((each for each in lists if each.colours), None)
         self._names = self._numbers.names if self._numbers else dict(enumerate(spec.classes))
+        self._label_of = class_finder(spec.classes, request.hints)
         ignore = request.hints.ignore
         self._ignored_numbers = {int(each) for each in ignore if each.isdecimal()}
         self._ignored_colours = {packed_colour(each) for each in ignore if re.fullmatch(r"\d+,\d+,\d+", each)}
@@ -88,14 +90,14 @@ class MaskReader:
         if self._numbers:
             self._request.note(f"The masks' values are the classes in {self._numbers.file}")
         if number in self._names:
-            return self._of_name(self._names[number])
+            return self._of_name(self._names[number], self._numbers)
         if number == _WHITE and not self._is_black_and_white:
             return IGNORED
         if number == _WHITE and set(self._names) == {0, 1}:
             self._request.note(
                 f"The masks are black and white: 0 is {self._names[0]}, and 255 is {self._names[1]}"
             )
-            return self._of_name(self._names[1])
+            return self._of_name(self._names[1], self._numbers)
         known = f"{self._numbers.file} does not name" if self._numbers else "is no class of this task"
         raise Unfit(
             f"the value {number}, which {known}. Give --ignore {number} to leave such pixels out, "
@@ -107,7 +109,7 @@ class MaskReader:
             return IGNORED
         if self._colours and colour in self._colours.colours:
             self._request.note(f"The masks' colours are the classes in {self._colours.file}")
-            return self._of_name(self._colours.colours[colour])
+            return self._of_name(self._colours.colours[colour], self._colours)
         text = ",".join(map(str, colour.to_bytes(3, "big")))
         known = f"{self._colours.file} does not name" if self._colours else "no table explains"
         raise Unfit(
@@ -115,15 +117,20 @@ class MaskReader:
             "or --classes FILE with a line `R G B NAME` for each class"
         )
 
-    def _of_name(self, name: str) -> int:
+    def _of_name(self, name: str, listed: ClassList | None) -> int:
         classes = self._spec.classes
         if plain_name(name) in self._ignored_names:
             return IGNORED
-        if (label := class_named(name, classes)) is not None:
+        if (label := self._label_of(name)) is not None:
             return label
         if plain_name(name) in _VOID:
             return IGNORED
         rest = next((label for each in _THE_REST if (label := class_named(each, classes)) is not None), None)
+        if listed and rest is not None and set(map(self._label_of, listed.names.values())) <= {None, rest}:
+            raise Unfit(
+                f"{name!r}, and every class in {listed.file} would count as {classes[rest]}. "
+                f"Match them to the task's ({some(classes)}) with --rename OLD=NEW"
+            )
         fate = "are ignored" if rest is None else f"count as {classes[rest]}"
         self._request.note(f"Pixels of classes that the task lacks {fate}. Masks with them", name)
         return IGNORED if rest is None else rest

@@ -14,7 +14,7 @@ from agent.samples.readers.annotated.names import NOT_FOUND, FrameFinder, has_im
 from agent.samples.readers.arrays import GROUP_NAMES
 from agent.samples.readers.cells import column_name, is_missing, marks
 from agent.samples.readers.columns import IGNORED_NAME, NO_COLUMN, TARGET, Y
-from agent.samples.readers.request import Request
+from agent.samples.readers.request import Hints, Request
 from agent.samples.readers.sheet import Sheet
 from agent.samples.readers.tables import read_target
 from fleetlearn.tasks import Targets, kind_of
@@ -29,17 +29,36 @@ def read_values(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]
     return frame_batches(_frames(path, spec, request), spec, request)
 
 
-def _frames(path: Path, spec: TaskSpec, request: Request) -> Iterator[Annotated]:
-    hints, kind, finder = request.hints, kind_of(spec), FrameFinder(request.hints.frames or path.parent)
+def frames_in_table(path: Path, request: Request) -> Iterator[Path]:
+    """In its order. It needs no targets."""
+    sheet, finder = _opened(path, request.hints)
+    if sheet.is_empty():
+        return
+    named = _frame_column(sheet, finder, request.hints)
+    for line, cells in sheet.rows():
+        if cells and (file := finder.find(cells[named])):
+            yield file
+        else:
+            request.skipped.note(NOT_FOUND if cells else CUT_OFF, f"line {line}")
+
+
+def _opened(path: Path, hints: Hints) -> tuple[Sheet, FrameFinder]:
+    finder = FrameFinder(hints.frames or path.parent)
     keys = set(map(column_name, (*hints.inputs, *hints.target)))
     sheet = Sheet(
         path,
         is_key=lambda name: name[:1].isalpha() and (name in keys or _FRAME.fullmatch(name)),
         is_data=lambda cell: marks(cell) or has_image_suffix(cell) or finder.candidates(cell),
     )
+    return sheet, finder
+
+
+def _frames(path: Path, spec: TaskSpec, request: Request) -> Iterator[Annotated]:
+    hints, kind = request.hints, kind_of(spec)
+    sheet, finder = _opened(path, hints)
     if sheet.is_empty():
         return
-    named = sheet.find(hints.inputs[0]) if hints.inputs else _frame_column(sheet, finder)
+    named = _frame_column(sheet, finder, hints)
     drive = next((column for column, name in enumerate(sheet.names) if name in GROUP_NAMES), None)
     if hints.group:
         drive = None if hints.group.lower() == NO_COLUMN else sheet.find(hints.group)
@@ -65,8 +84,10 @@ def _given(target: Array, _picture: object) -> Array:
     return target
 
 
-def _frame_column(sheet: Sheet, finder: FrameFinder) -> int:
+def _frame_column(sheet: Sheet, finder: FrameFinder, hints: Hints) -> int:
     """A column that counts the rows may fit frames called 0.jpg, 1.jpg too, so it comes last."""
+    if hints.inputs:
+        return sheet.find(hints.inputs[0])
 
     def rank(column: int) -> tuple[bool, bool, int]:
         cells = sheet.examples[column]

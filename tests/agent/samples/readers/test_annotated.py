@@ -325,3 +325,37 @@ def test_the_published_sets_give_their_published_counts():
         read_labelled(needs.data(f"camvid/{each}"), LANES).y for each in ("val", "valannot32")
     )
     assert ((numbered[:100] == 0) == (coloured == 0)).mean() > 0.99
+
+
+def coco(*names):
+    found = [
+        {"image_id": 9, "category_id": n + 5, "bbox": [16, 12, 16, 24], "iscrowd": 0.0}
+        for n in range(len(names))
+    ]
+    listed = [{"id": n + 5, "name": name} for n, name in enumerate(names)]
+    return json.dumps(
+        {"images": [{"id": 9, "file_name": "a.jpg"}], "annotations": found, "categories": listed}
+    )
+
+
+def test_a_data_sets_classes_match_without_their_spaces_or_by_rename(put, add_data, unit):
+    top = put({"a.jpg": 0, "set.json": coco("TrafficLight", "Van", "person")})
+    assert "left out: person 1." in add_data("things", top / "set.json", "--rename", "van=Car").output
+    [stored] = everything(SampleStore(unit.samples), "things", THINGS)[1]
+    assert stored[Boxes.used(stored), 4].tolist() == [1, 0]
+    assert "lorry is not one of" in add_data("things", top / "set.json", "--rename", "van=lorry").output
+    assert "'stop sign=stop'" in add_data("things", top / "set.json", "--rename", "van").output
+
+
+def test_masks_of_which_every_class_would_be_the_rest_are_refused(put, add_data, unit):
+    top = put({"images/a.jpg": 0, "masks/a.png": STRIPES, "classes.txt": "background\nstreet\nlane\ntree"})
+    refused = add_data("free", top / "images")
+    assert refused.exit_code == 1 and "would count as other" in refused.output
+    add_data("free", top / "images", "--rename", "street=road", "--rename", "lane=road")
+    assert everything(SampleStore(unit.samples), "free", FREE)[1][0, 0, ::8].tolist() == [0, 1, 1, 0]
+
+
+def test_reading_into_memory_warns_of_what_it_leaves_out(put, caplog):
+    top = put({"images/a.jpg": 0, "images/b.jpg": 1, "labels/a.txt": KITTI + KITTI.replace("Car", "Tram")})
+    assert boxes(top / "images") == [[CAR]]
+    assert "Skipped 1 without a file of boxes" in caplog.text and "left out: Tram 1." in caplog.text
