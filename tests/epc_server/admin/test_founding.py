@@ -160,3 +160,21 @@ def test_a_metric_of_ones_own_is_tried(metric, said, tmp_path):
 def test_a_round_that_will_not_fit_is_said(weights, settings, warned):
     warnings = round_costs(Layout({"camera": Part("weights", {"w": (weights,)})}), settings)[2:]
     assert all(cause in warning for cause, warning in zip(warned, warnings, strict=True))
+
+
+class IgnoringEntropy(nn.CrossEntropyLoss):
+    def __init__(self):
+        super().__init__(ignore_index=255)
+
+
+def test_masks_take_an_ordinary_loss_and_init_finds_one_that_cannot_ignore_pixels(tmp_path):
+    save_network(tmp_path)
+    refused = run("init", tmp_path, f'{ENCODER}{ROAD}loss = "torch.nn:CrossEntropyLoss"')
+    assert refused.exit_code == 1 and "255" in refused.output
+    assert run("init", tmp_path, f'{ENCODER}{ROAD}loss = "{__name__}:IgnoringEntropy"').exit_code == 0
+
+
+def test_a_regression_from_frames_keeps_the_small_encoder_but_is_told_of_the_pyramid(tmp_path):
+    output = run("init", tmp_path, '[tasks.angle]\nkind = "regression"').output
+    assert "Warning: angle gets the small encoder" in output and 'module = "pyramid"' in output
+    assert Fleet.open(tmp_path / "fleet").model().encoder["camera"].module == "conv"
