@@ -48,6 +48,7 @@ def command(
 
     from agent.samples.batch import find_task, printable, takes_any_size
     from agent.samples.readers.reading import read_batches
+    from agent.samples.readers.videos import check_drives
     from agent.samples.store.database import SPLITS
     from agent.samples.store.inbox import empty_inbox
     from agent.samples.store.sample_store import SampleStore
@@ -58,6 +59,7 @@ def command(
     model, settings = unit.model(), load_settings(unit).samples
     task = find_task(model, task)
     spec = model.tasks[task]
+    check_drives(paths, hints.drive)
     taught = has_teacher(load_settings(unit).teacher, task) and not (test or replace)
     if unlabelled and not taught:
         raise UserError(

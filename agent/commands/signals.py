@@ -77,12 +77,13 @@ def _can(
     from agent.sensors.canbus.logs import CanLog
 
     dbc = Dbc(path)
-    resolved = dbc.resolve(names)
+    log = None if is_bus(settings.source) else CanLog(Path(settings.source), skipped.note, settings.channel)
+    resolved = [dbc.resolve([name], log.holds if log else None)[0] for name in names]  # they are no sum
+    for name, full in zip(names, resolved, strict=True):
+        if others := [each for each in dbc.called(name) if each != full]:
+            click.echo(f"{name} is read from {full}, not from {' or '.join(others[:8])}.", err=True)
     decoder = Decoder(dbc, resolved)
-    if is_bus(settings.source):
-        return list(dbc.messages), resolved, listen(settings, decoder)
-    log = CanLog(Path(settings.source), skipped.note, settings.channel)
-    return list(dbc.messages), resolved, log.readings(decoder)
+    return list(dbc.messages), resolved, log.readings(decoder) if log else listen(settings, decoder)
 
 
 def _line(time_s: float, values: dict[str, float], as_json: bool) -> str:

@@ -65,6 +65,7 @@ def command(unit: UnitFolder, as_json: bool) -> None:
             (name, f"{each['state']}, {each['read']:,} read") for name, each in recorder["sensors"].items()
         ]
         rows += [("recorded", f"{count:,} frames for {task}") for task, count in recorder["kept"].items()]
+        rows += [("signals", f"{task}: {', '.join(names)}") for task, names in recorder["signals"].items()]
         rows += [("unreadable", f"{count:,} {what}") for what, count in recorder["unreadable"].items()]
     rows += overview_rows(status["samples"])
     if teacher := status.get("teacher"):

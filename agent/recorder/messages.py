@@ -39,6 +39,8 @@ class Progress(msgspec.Struct):
     sensors: dict[str, Sensor] = {}
     kept: dict[str, int] = {}
     """Frames by task, since the recorder started."""
+    signals: dict[str, list[str]] = {}
+    """What each task's labels and conditions are read from."""
     unreadable: dict[str, int] = {}
     """By reason, in words that follow a count."""
     problems: list[str] = []

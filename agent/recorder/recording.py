@@ -69,6 +69,7 @@ class Recording:
         return Progress(
             {name: sensor for feed in self._feeds for name, sensor in feed.sensors().items()},
             {taker.task: taker.kept for taker in self._takers},
+            {taker.task: taker.signals for taker in self._labelled},
             dict(self._unreadable),
             [problem for problem in problems if problem],
         )

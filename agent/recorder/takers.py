@@ -88,6 +88,10 @@ class FromSignals(Taker):
         self._epoch_s: float | None = None
         self._stale_since_s: float | None = None
 
+    @property
+    def signals(self) -> list[str]:
+        return self._pairing.rule.names
+
     def start_anew(self, rule: Rule | None = None) -> None:
         """With no signals. Frames that wait get what there is."""
         self._finish(everything=True)

@@ -64,7 +64,7 @@ class Recording:
 
     def resolve(self, names: Sequence[str]) -> list[str]:
         if self._log:
-            return self._dbc.resolve(names)
+            return self._dbc.resolve(names, self._log.holds)
         if self._bag:
             return self._bag.resolve(names)
         raise SensorError(self._path, "a video holds no signals, so its labels need a CAN log and a DBC")

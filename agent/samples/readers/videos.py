@@ -1,22 +1,34 @@
 """Reads a video with its CAN log, or a ROS bag, as frames with the signals of their time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from agent.samples.batch import Array, Batch, batch_size, digest, run_length, unlabelled
+from agent.samples.batch import Array, Batch, batch_size, digest, printable, run_length, unlabelled
 from agent.samples.readers.request import DriveHints, Request
 from agent.samples.selection import OVER_RATE, Selector
 from agent.samples.signal_labels import fit_frame, fit_label, fit_rule
 from agent.sensors.events import Frame
 from agent.sensors.labels.pairing import STALE, Label, NoLabel, Pairing
 from agent.sensors.labels.rule import Rule
-from agent.sensors.recording import Recording
+from agent.sensors.recording import Recording, is_bag
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.errors import Unfit
+from fleetlink.errors import Unfit, UserError
+
+
+def check_drives(paths: Sequence[Path], hints: DriveHints) -> None:
+    """Before any of them is read, which takes minutes."""
+    if hints.signals and (missing := [path for path in paths[1:] if not path.exists()]):
+        name = printable(str(missing[0]))
+        raise UserError(f"{name} does not exist. If it is another signal, write --signal {name}.")
+    if hints.can and len(paths) > 1 and (hints.start is not None or not all(map(is_bag, paths))):
+        raise UserError(
+            "these recordings would all begin at the same time in the log. Add each by itself, with its "
+            "own --start."
+        )
 
 
 def read_video(path: Path, spec: TaskSpec, request: Request) -> Iterator[Batch]:
@@ -100,6 +112,8 @@ def _samples(
         yield x, fit_label(label, spec), run
     if count:  # so that a wrong signal or a forgotten scale shows
         request.note(f"Labels from {', '.join(rule.output_names)}: {lowest:.4g} to {highest:.4g}")
+        if rule.conditions:
+            request.note(f"Conditions on {', '.join(dict.fromkeys(rule.condition_names))}")
 
 
 def _paired(

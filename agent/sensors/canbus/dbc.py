@@ -2,13 +2,16 @@
 
 import difflib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import can
 import cantools
 
 from agent.sensors.events import Reading, SensorError, cause_of
+
+FrameId = tuple[int, bool]
+"""With whether it is an extended one."""
 
 MAX_DBC_BYTES = 20 << 20  # a whole truck's J1939 takes a few MB
 
@@ -38,19 +41,29 @@ class Dbc:
             for signal in message.signals
         }
 
-    def resolve(self, names: Sequence[str]) -> list[str]:
-        """A name that several messages have means the one that the other names are in."""
-        choices = [self._called(name) for name in names]
-        certain = {self.messages[each[0]].name for each in choices if len(each) == 1}
+    def resolve(
+        self, names: Sequence[str], logged: Callable[[set[FrameId]], set[FrameId]] | None = None
+    ) -> list[str]:
+        """The full names of one sum's signals. `logged` tells which of some ids a log has."""
+        choices = [self.called(name) for name in names]
+        doubtful = {self._id(full) for each in choices if len(each) > 1 for full in each}
+        present = logged(doubtful) if logged and doubtful else doubtful
+        certain = {self._id(each[0]) for each in choices if len(each) == 1}
         resolved = []
         for name, each in zip(names, choices, strict=True):
-            likely = [full for full in each if self.messages[full].name in certain]
-            if len(likely) != 1:
-                raise SensorError(self._path, f"several messages have {name}. Say {' or '.join(each[:8])}")
-            resolved += likely
+            each = [full for full in each if self._id(full) in present] or each
+            each = [full for full in each if self._id(full) in certain] or each
+            each = [full for full in each if _is_named_after_it(full)] or each
+            if len(each) > 1:
+                write = " or ".join(each[:8])
+                raise SensorError(self._path, f"several messages have {name}. In its place, write {write}")
+            resolved += each
         return resolved
 
-    def _called(self, name: str) -> list[str]:
+    def _id(self, full: str) -> FrameId:
+        return self.messages[full].frame_id, self.messages[full].is_extended_frame
+
+    def called(self, name: str) -> list[str]:
         for spelling in (str, str.casefold):
             if found := [full for full in self.messages if spelling(name) in map(spelling, _names(full))]:
                 return found
@@ -62,7 +75,7 @@ class Dbc:
 
 class Decoder:
     def __init__(self, dbc: Dbc, names: Iterable[str]) -> None:
-        self._wanted: dict[tuple[int, bool], tuple[cantools.database.Message, dict[str, str]]] = {}
+        self._wanted: dict[FrameId, tuple[cantools.database.Message, dict[str, str]]] = {}
         for full in names:
             message = dbc.messages[full]
             _, signals = self._wanted.setdefault((message.frame_id, message.is_extended_frame), (message, {}))
@@ -71,8 +84,7 @@ class Decoder:
         """Frames with a wanted id that are too short, or have a multiplexer that the DBC lacks."""
 
     @property
-    def ids(self) -> list[tuple[int, bool]]:
-        """Each with whether it is an extended one."""
+    def ids(self) -> list[FrameId]:
         return list(self._wanted)
 
     @property
@@ -99,6 +111,12 @@ class Decoder:
 
 def _names(full: str) -> tuple[str, str]:
     return full, full.partition(".")[2]
+
+
+def _is_named_after_it(full: str) -> bool:
+    """As STEER_ANGLE_SENSOR is after STEER_ANGLE. Other messages tend to hold a copy, or leave it empty."""
+    message, _, signal = full.casefold().partition(".")
+    return f"{message}_".startswith(f"{signal}_")
 
 
 def _text(content: bytes) -> str:

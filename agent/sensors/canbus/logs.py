@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 import can
 from can.io.blf import BLFParseError
 
-from agent.sensors.canbus.dbc import Decoder
+from agent.sensors.canbus.dbc import Decoder, FrameId
 from agent.sensors.events import Note, Reading, SensorError, cause_of
 
 MAX_STEP_BACK_S = 1.0  # loggers interleave their buses a little out of order
@@ -33,6 +33,16 @@ class CanLog:
         for frame in self._frames(lambda _why, _where: None):
             return frame.timestamp
         raise SensorError(self.path, "the log holds no CAN frames")
+
+    def holds(self, ids: set[FrameId]) -> set[FrameId]:
+        """Those of them that the chosen bus has."""
+        missing = set(ids)
+        for frame in self._frames(lambda _why, _where: None):
+            if self._channel in (None, _bus(frame)):
+                missing.discard((frame.arbitration_id, frame.is_extended_id))
+            if not missing:
+                break
+        return ids - missing
 
     def readings(self, decoder: Decoder) -> Generator[Reading, None, None]:
         latest_s, read = -math.inf, False

@@ -64,7 +64,8 @@ def test_a_replay_keeps_its_pace_and_labels_as_add_data_does(unit):
     drives.write_drive(unit.path, missing=lambda t: 1.02 < t < 1.98)
     before_s = time.monotonic()
     with recording(unit, *REPLAY, ANGLE, "labels.steering.max_age_s=0.005") as until:
-        assert until(is_in("ended")).problems == []
+        progress = until(is_in("ended"))
+        assert progress.problems == [] and progress.signals == {"steering": ["STEERING.ANGLE"]}
         assert time.monotonic() - before_s > 2.9
     stored = drives.stored(unit)
     assert len(stored) > 30 and stored == pytest.approx({number: number / 20 for number in stored})

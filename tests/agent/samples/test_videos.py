@@ -1,5 +1,6 @@
 """`add-data` for a video with its CAN log, and for bags."""
 
+import struct
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from agent.cli import main
 from agent.samples.store.waiting import WaitingFrames
 from agent.sensors.ros_images import pixels_of
+from agent.sensors.video import Video
 from tests.support import blocks, drives, needs
 from tests.support.blocks import run
 
@@ -66,12 +68,32 @@ def test_clocks_that_disagree_are_an_error(unit, tmp_path, log_s, options):
         (["--ahead", "-1"], "from 0 to 10 s"),
         (["--when", "SPEED = 5"], "not a condition"),
         (["--when", "SPEED > 500"], "60 frames that fail the condition"),
+        (["SPEED"], "write --signal SPEED"),
         (["--start", "inf"], "--start is a time"),
     ],
 )
 def test_a_wrong_option_is_explained(unit, tmp_path, options, cause):
     result = add_drive(unit, drives.write_drive(tmp_path, start_s=0), *options)
     assert result.exit_code == 1 and cause in result.output
+
+
+def test_two_videos_do_not_get_one_start(unit, tmp_path):
+    video, log, dbc = drives.write_drive(tmp_path, seconds=1)
+    later = drives.write_video(tmp_path / "later.mp4", map(drives.frame, range(20, 40)))
+    result = add(unit, video, later, "--can", log, "--dbc", dbc, "--signal", "ANGLE", "--start", 500)
+    assert "with its own --start" in result.output and drives.stored(unit) == {}
+
+
+@pytest.mark.parametrize(("cos", "sin", "turns"), [(0, 1, -1), (-1, 0, 2), (0, -1, 1)])
+def test_a_phones_video_is_turned_upright(tmp_path, cos, sin, turns):
+    content = bytearray(drives.write_video(video := tmp_path / "a.mp4", [drives.frame(5)]).read_bytes())
+    # The track's matrix. A phone that is held upright writes the first, for a quarter turn clockwise.
+    struct.pack_into(
+        ">5i", content, content.rindex(b"tkhd") + 44, cos << 16, sin << 16, 0, -sin << 16, cos << 16
+    )
+    video.write_bytes(content)
+    [frame] = Video(video, None).frames()
+    assert abs(frame.pixels().astype(int) - np.rot90(drives.frame(5), turns)).mean() < 20
 
 
 def test_a_containers_own_delay_shifts_no_label(unit, tmp_path):
@@ -110,7 +132,7 @@ def test_a_videos_frames_wait_for_a_teacher(tmp_path):
 def test_a_real_video_with_a_real_log(unit):
     rav4, video = needs.data("can_rav4"), needs.data("dashcam_video/solidWhiteRight.mp4")
     files = video, "--can", rav4 / "rav4.log", "--dbc", rav4 / "toyota_2017.dbc"
-    result = add(unit, *files, "--signal", "STEER_ANGLE+STEER_FRACTION", "--start", 46415)
+    result = add(unit, *files, "--signal", "STEER_ANGLE", "--signal", "STEER_FRACTION", "--start", 46415)
     times_s, angles = np.loadtxt(rav4 / "expected_steering_angle.csv", delimiter=",", skiprows=1).T
     wanted = [angles[abs(times_s - 46415 - number / 25).argmin()] for number in range(221)]
     assert "Added 221 samples" in result.output

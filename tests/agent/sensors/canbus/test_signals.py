@@ -75,10 +75,42 @@ def test_a_blf_that_is_cut_off_is_read_and_named(tmp_path):
     assert "SPEED 29.38" in result.stdout and "cut off" in result.stderr
 
 
-def test_a_name_that_two_messages_have_is_not_guessed():
-    folder = needs.data("can_rav4")
-    result = run(folder / "rav4.log", "--dbc", folder / "toyota_2017.dbc", "--signal", "STEER_ANGLE")
-    assert result.exit_code == 1 and "STEER_TORQUE_SENSOR.STEER_ANGLE" in result.output
+@pytest.mark.parametrize("file", ["rav4.log", "rav4_first5s.asc", "rav4_first5s.blf"])
+def test_a_real_cars_steering_angle_is_the_sensors_and_not_its_empty_copy(file):
+    meant = [line["STEER_ANGLE_SENSOR.STEER_ANGLE"] for line in rav4(file, "STEER_ANGLE_SENSOR.STEER_ANGLE")]
+    for more in ([], ["--signal", "STEER_TORQUE_EPS"]):  # which is in the copy's message
+        assert [
+            line["STEER_ANGLE"] for line in rav4(file, "STEER_ANGLE", *more) if "STEER_ANGLE" in line
+        ] == meant
+
+
+def test_a_name_that_two_messages_have_is_the_one_in_the_log_or_else_not_guessed(tmp_path, dbc):
+    dbc.write_text(f'{drives.DBC}\nBO_ 38 MOTOR: 2 XXX\n SG_ ANGLE : 0|16@1- (1,0) [0|0] "" XXX\n')
+    command = (log := tmp_path / "a.log"), "--dbc", dbc, "--signal", "ANGLE"
+    log.write_text(LOG)
+    assert lines(*command) == READ
+    assert "ANGLE is read from STEERING.ANGLE, not from MOTOR.ANGLE" in run(*command).stderr
+    log.write_text(f"{LOG}(10.02) can1 026#0700\n")
+    assert (result := run(*command)).exit_code == 1 and "write STEERING.ANGLE or MOTOR.ANGLE" in result.stderr
+    assert lines(*command, "--channel", "can1") == [{"t": 10.02, "ANGLE": 7}]
+
+
+@pytest.mark.parametrize("names", [["ANGLE", "SPEED"], ["ANGLE", "--signal", "SPEED"], ["ANGLE,SPEED"]])
+def test_several_signals_are_named_in_any_usual_way(tmp_path, dbc, names):
+    (tmp_path / "a.log").write_text(drives.log_lines(10, 0.5))
+    assert lines(tmp_path / "a.log", "--dbc", dbc, "--signal", *names) == [READ[0], {"t": 10, "SPEED": 50}]
+
+
+def test_a_multiplexed_signal_is_read_only_from_the_frames_that_carry_it(tmp_path, dbc):
+    dbc.write_text(
+        'BO_ 2147483905 PAGES: 3 XXX\n SG_ PAGE M : 0|8@1+ (1,0) [0|0] "" XXX\n'
+        ' SG_ YAW m0 : 15|12@0- (0.5,1) [0|0] "" XXX\n SG_ FUEL m1 : 8|16@1+ (1,0) [0|0] "" XXX\n'
+        'VAL_ 2147483905 PAGE 0 "motion" 1 "tank";\n'
+    )
+    frames = ["00000101#00FFC0", "00000101#010500", "00000101#070500", "101#000010"]
+    (tmp_path / "a.log").write_text("".join(f"({t}.0) can0 {each}\n" for t, each in enumerate(frames)))
+    found = lines(tmp_path / "a.log", "--dbc", dbc, "--signal", "YAW", "FUEL")
+    assert found == [{"t": 0, "YAW": -1}, {"t": 1, "FUEL": 5}]
 
 
 @pytest.mark.parametrize(
