@@ -1,11 +1,8 @@
 """The daemon's end of the recorder: starts the child, lets the governor rule it, and outlives it."""
 
 import asyncio
-import os
-import signal
-import sys
 import time
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +11,7 @@ import msgspec
 from agent.governor import Governor, GovernorSettings
 from agent.recorder.messages import LIBRARIES, PAUSE, RESUME, Orders, Progress
 from fleetlink.config.model_spec import ModelSpec
-from fleetlink.io.children import ending_with_us
+from fleetlink.io.children import start_module
 from fleetlink.io.extras import naming_extra, require
 from fleetlink.io.files import disk_problem
 from fleetlink.io.unit_folder import UnitFolder
@@ -94,21 +91,12 @@ class Recorder:
         return process.returncode
 
     async def _start(self) -> None:
-        end_with_us = ending_with_us(signal.SIGKILL)
-
-        def before_exec() -> None:
-            end_with_us()
-            os.nice(NICENESS)
-
         try:
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "agent.recorder.child", self._unit.path),
-                stdin=PIPE,
-                stdout=PIPE,
-                env=os.environ
-                | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"},
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
-                preexec_fn=before_exec,
+            self._process = await start_module(
+                "agent.recorder.child",
+                self._unit.path,
+                niceness=NICENESS,
+                variables={"MALLOC_ARENA_MAX": "2"},
             )
         except OSError as error:
             self._death = f"the recorder could not start: {error.strerror}"

@@ -4,8 +4,7 @@ import asyncio
 import math
 import os
 import signal
-import sys
-from asyncio.subprocess import DEVNULL, PIPE, Process
+from asyncio.subprocess import Process
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -19,7 +18,7 @@ from agent.teacher.backlog import has_backlog
 from agent.teacher.settings import TURN_S, TeacherSettings, teachers_by_task
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.errors import UserError
-from fleetlink.io.children import ending_with_us, yield_to_everything
+from fleetlink.io.children import IDLE, start_module
 from fleetlink.io.files import disk_problem
 from fleetlink.io.unit_folder import UnitFolder
 
@@ -141,24 +140,13 @@ class Teachers:
             return False
 
     async def _start(self, task: str, settings: TeacherSettings) -> None:
-        end_with_us = ending_with_us(signal.SIGKILL)
-
-        def before_exec() -> None:
-            end_with_us()
-            if self._idle:
-                yield_to_everything()
-
         self._task, self._ran_s = task, 0.0
         self._failures.pop(task, None)
         try:
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "agent.teacher.child", self._unit.path, task),
-                msgspec.json.encode(settings),
-                stdin=DEVNULL,
-                stdout=PIPE,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
-                preexec_fn=before_exec,
+            self._process = await start_module(
+                "agent.teacher.child",
+                *(self._unit.path, task, msgspec.json.encode(settings)),
+                niceness=IDLE if self._idle else 0,
             )
         except OSError as error:
             self._failures[task] = f"the teacher of {task} could not start: {error.strerror}"

@@ -5,14 +5,13 @@ import os
 import pickle
 import signal
 import struct
-import sys
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from contextlib import suppress
 
 import msgspec
 
 from agent.trainer.settings import TrainerSettings
-from fleetlink.io.children import ending_with_us, yield_to_everything
+from fleetlink.io.children import IDLE, start_module
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob, TrainResult
 
@@ -94,22 +93,14 @@ class Trainer:
 
     async def _start(self) -> Process:
         self._why_ended = None
-        end_with_us, idle = ending_with_us(signal.SIGKILL), self._settings.priority == "idle"
-
-        def before_exec() -> None:
-            # Here and not in the child's own code, which may be stopped or interrupted before it runs.
-            end_with_us()
-            if idle:
-                yield_to_everything()
-
-        self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "agent.trainer.child", self._unit.path),
+        # Scraps of torch's aligned blocks stay in glibc's thread cache, and keep 5 MiB of heap from reuse.
+        tunables = ":".join(filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")]))
+        self._process = await start_module(
+            "agent.trainer.child",
+            self._unit.path,
             msgspec.json.encode(self._settings),
-            stdin=PIPE,
-            stdout=PIPE,
-            env=_child_environment(),
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
-            preexec_fn=before_exec,
+            niceness=IDLE if self._settings.priority == "idle" else 0,
+            variables={"GLIBC_TUNABLES": tunables},
         )
         if self._paused:
             self._signal(signal.SIGSTOP)
@@ -133,12 +124,6 @@ class Trainer:
         if pid := self.pid:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
-
-
-def _child_environment() -> dict[str, str]:
-    # The scraps of torch's aligned blocks stay in glibc's thread cache, and keep 5 MiB of heap from reuse.
-    tunables = ":".join(filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")]))
-    return os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": tunables}
 
 
 def _cause_of_death(code: int) -> str:
