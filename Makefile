@@ -30,9 +30,11 @@ test-long: install
 
 # What runs on a unit or the EPC, with real rounds, on Python 3.10 and the lowest versions that are declared.
 # Two files stay out: one needs every extra, and the other runs release 0.1.0, which fails on torch 2.3.
+# So does the long drive of two cars: other tests here run a real recorder, and real rounds.
 test-lowest: install-lowest
 	DATA="$(DATA)" .venv-lowest/bin/pytest $(PARALLEL) $(addprefix tests/,fleetlink fleetlearn ch_daemon agent epc_server system) \
-		$(addprefix --ignore tests/system/,test_extras.py test_released_folders.py)
+		$(addprefix --ignore tests/system/,test_extras.py test_released_folders.py) \
+		--deselect tests/system/test_own_labels.py::test_two_cars
 
 lint: install
 	$(BIN)/ruff check

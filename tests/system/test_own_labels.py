@@ -109,7 +109,8 @@ def test_a_lost_camera_is_named_everywhere_and_the_governor_rules_the_recorder(t
 
     lost = "camera: it cannot be read: Connection refused"
     with pytest.MonkeyPatch.context() as patch, local, drives.Adapter(tmp_path / "tty"):
-        patch.delitem(CHECKS, "training")
+        for name in set(CHECKS) - {"camera", "CAN"}:
+            patch.delitem(CHECKS, name)
         found = doctor()
         assert found["camera"] == "failed: it cannot be read: Connection refused"
         assert found["CAN"] == "ok: it gives wanted messages, and only listens"
@@ -129,7 +130,7 @@ def test_a_lost_camera_is_named_everywhere_and_the_governor_rules_the_recorder(t
             local.wait_until(lambda: "recorder crashed" in str(local.car_status("car")), "the crash to show")
             (unit.path / "pause").unlink()
             local.wait_until(lambda: states() == {"camera": "ok", "CAN": "ok"}, "recording to go on")
-            assert (last := recorder()) != first
+            assert (last := recorder()) != first and last.nice() >= 10
     assert not last.is_running()
     written = [local.output_file("car"), local.output_file("epc"), *unit.logs.iterdir()]
     assert not [

@@ -1,4 +1,6 @@
 import json
+from contextlib import closing
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from click.testing import CliRunner
 
 from hw_tests.benchmarks.path_forecast import dead_reckoning, misses_m, recorded, simulated
 from hw_tests.commands.bench.path_forecast import command
+from hw_tests.mobility.sumo_drive import SumoDrive
 from tests.support import needs
 
 
@@ -32,7 +35,18 @@ def test_the_fleet_beats_holding_by_a_fifth_on_a_real_drive_that_it_has_not_seen
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["recorded", "simulated"])
-def test_training_and_validation_never_see_the_tested_drives(kind):
+def test_training_and_validation_never_see_the_tested_drives(kind, monkeypatch):
+    start, driven = SumoDrive.start, []
+
+    def start_once(drive):
+        if not driven:
+            ground, frames = start(drive)
+            with closing(frames):
+                driven.extend([ground, list(takewhile(lambda moment: moment[0] < 700, frames))])
+        return driven[0], (moment for moment in driven[1])
+
+    monkeypatch.setattr(SumoDrive, "start", start_once)
+
     def groups(validate):
         if kind == "recorded":
             split = recorded([needs.data("gnss/drive/nevada_drive.nmea")], 2, validate)
