@@ -114,8 +114,9 @@ def test_a_lost_camera_is_named_everywhere_and_the_governor_rules_the_recorder(t
         found = doctor()
         assert found["camera"] == "failed: it cannot be read: Connection refused"
         assert found["CAN"] == "ok: it gives wanted messages, and only listens"
-        local.start_epc({"dashboard.enabled": False})
         local.start_car("car", {"v2v.link": "off"})
+        local.wait_until(lambda: lost in str(local.car_status("car").get("waiting_for")), "the car to notice")
+        local.start_epc({"dashboard.enabled": False})  # only now, so that the car's first report tells it
         local.wait_until(lambda: lost in str(local.epc_status()["vehicles"]), "the EPC to hear of it")
         assert lost in blocks.run(main, "status", "--home", unit.path).output
         assert doctor()["camera"] == found["camera"]
