@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import fleetlink
-from fleetlearn.pyramid_defaults import with_pyramid_defaults
+from fleetlearn.pyramid_defaults import needs_pyramid, with_pyramid_defaults
 from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import PYRAMID, ModelSpec, PartSpec, TaskSpec
 from fleetlink.config.settings import build_settings, tidy
@@ -16,8 +16,8 @@ from fleetlink.io.files import read_toml
 BUILT_IN = {path.stem: path for path in sorted((Path(fleetlink.__file__).parent / "models").glob("*.toml"))}
 
 
-def load_model(name_or_path: str, seed: int) -> ModelSpec:
-    """A `seed` in the file wins over the one given."""
+def load_model(name_or_path: str, seed: int, like: ModelSpec | None = None) -> ModelSpec:
+    """A `seed` in the file wins over the one given. Without an encoder, it gets the default that `like` got."""
     path = BUILT_IN.get(name_or_path.lower(), Path(name_or_path).expanduser())
     if not path.is_file():
         raise UserError(f"no model {name_or_path}. Name a TOML file or one of: {', '.join(BUILT_IN)}.")
@@ -25,8 +25,13 @@ def load_model(name_or_path: str, seed: int) -> ModelSpec:
     model = build_settings(ModelSpec, {"defaults": defaults, str(path): (written := read_toml(path))})
     tasks = {name: _checked(task, f"{path}: tasks.{name}") for name, task in model.tasks.items()}
     encoder = {name: _tidied(part, path) for name, part in model.encoder.items()}
-    needs_maps = any(kind_of(task).stride for task in tasks.values())
-    encoder = encoder or {"camera": PartSpec(PYRAMID) if needs_maps else PartSpec()}
+    written = tidy(ModelSpec, written)
+    gets_pyramid = (
+        any(part.module == PYRAMID for part in like.encoder.values())
+        if like
+        else needs_pyramid(tasks, written)
+    )
+    encoder = encoder or {"camera": PartSpec(PYRAMID) if gets_pyramid else PartSpec()}
     for name, task in tasks.items():
         if task.part not in encoder:
             raise UserError(
@@ -34,7 +39,7 @@ def load_model(name_or_path: str, seed: int) -> ModelSpec:
                 f"Add [encoder.{task.part}], or choose one of: {', '.join(encoder)}."
             )
     try:
-        return with_pyramid_defaults(replace(model, encoder=encoder, tasks=tasks), tidy(ModelSpec, written))
+        return with_pyramid_defaults(replace(model, encoder=encoder, tasks=tasks), written)
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from None
 

@@ -18,6 +18,22 @@ _TRAINING = {
 }
 
 
+def needs_pyramid(tasks: dict[str, TaskSpec], written: Table) -> bool:
+    """For a file that names no encoder. `conv` sees 32×32 pixels, and hardly learns to steer from frames."""
+
+    def is_regression_from_frames(name: str, task: TaskSpec) -> bool:
+        is_large = "shape" not in written["tasks"][name] or min(task.shape[:2]) > _LEAST_SIDE
+        return task.kind == "regression" and is_large
+
+    has_maps = any(kind_class(task.kind).stride for task in tasks.values())
+    all_fit = all(_takes_plain_images(task) and min(task.shape[:2]) >= _LEAST_SIDE for task in tasks.values())
+    return has_maps or (all_fit and any(is_regression_from_frames(*each) for each in tasks.items()))
+
+
+def _takes_plain_images(task: TaskSpec) -> bool:
+    return task.input == "image" and not (task.stem or task.reconstruct)
+
+
 def with_pyramid_defaults(model: ModelSpec, written: Table) -> ModelSpec:
     """`written` is the model's file. Raises ValueError for keys that do not go together."""
     encoder, tasks = dict(model.encoder), dict(model.tasks)
@@ -38,7 +54,7 @@ def with_pyramid_defaults(model: ModelSpec, written: Table) -> ModelSpec:
 
 
 def _on_pyramid(name: str, task: TaskSpec, part: PartSpec, written: Table) -> TaskSpec:
-    if task.input != "image" or task.stem or task.reconstruct:
+    if not _takes_plain_images(task):
         raise ValueError(f"tasks.{name}: {PYRAMID} takes images as they are, with no stem and no reconstruct")
     if "shape" not in written:
         task = replace(task, shape=part.shape)

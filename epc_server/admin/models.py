@@ -1,12 +1,11 @@
 """The EPC's only use of torch: a fleet's first encoder, its tasks' graphs, and export."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import safetensors.numpy
 from msgspec.structs import replace
 
-from fleetlink.config.model_spec import PYRAMID, ModelSpec, PartSpec
+from fleetlink.config.model_spec import PYRAMID, ModelSpec
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
 from fleetlink.io.frozen import read_frozen
@@ -25,18 +24,6 @@ def pretrained_summary(spec: ModelSpec) -> list[str]:
     from fleetlearn.models import summary
 
     return list(summary.pretrained_summary(spec))
-
-
-def missed_pyramids(model: ModelSpec) -> Iterator[str]:
-    """Warnings. Such a task cannot get one unasked, since model files with it exist and have fleets."""
-    for name, task in model.tasks.items():
-        part = model.encoder[task.part]
-        if task.kind == "regression" and task.input == "image" and part == PartSpec():
-            yield (
-                f"Warning: {name} gets the small encoder conv, which sees {part.shape[0]}×{part.shape[1]} "
-                "pixels and hardly learns from camera frames. For those, make the fleet with "
-                f'module = "{PYRAMID}" under [encoder.{task.part}].'
-            )
 
 
 def with_source_hashes(spec: ModelSpec) -> ModelSpec:

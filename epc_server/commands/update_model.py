@@ -21,7 +21,7 @@ def command(fleet: Fleet, file: str) -> None:
     from fleetlink.io.frozen import read_frozen
 
     old = fleet.model()
-    new = load_model(file, old.seed)
+    new = load_model(file, old.seed, like=old)
     check_encoder(old, with_source_hashes(new), file)
     build_settings(EpcSettings, {f"{file}: policy": new.policy})
     removed = fleet.removed_tasks()

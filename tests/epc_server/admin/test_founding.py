@@ -9,6 +9,7 @@ from torch import nn
 from agent.serving.inference import ServedModel
 from epc_server.admin.costs import round_costs
 from epc_server.folder.fleet import Fleet
+from fleetlearn.model_file import load_model
 from fleetlearn.models import backbone
 from fleetlearn.tasks import Metric
 from fleetlink.config.fleet import FleetSettings, Rounds
@@ -16,6 +17,7 @@ from fleetlink.weights.layout import Layout, Part
 from tests.support import backbones
 from tests.support.backbones import ROAD, Stages, epc_server, exported, pyramid
 
+ANGLE = '[tasks.angle]\nkind = "regression"\n'
 ENCODER = pyramid('backbone = "net.onnx"', 'branches = {signs = "Detection"}')
 SIGNS = '[tasks.signs]\nkind = "detection"\nclasses = ["stop"]\n'
 WEATHER = '[tasks.weather]\nclasses = ["dry", "wet"]\ndecoder = "linear"\nshare_decoder = true\n'
@@ -174,7 +176,23 @@ def test_masks_take_an_ordinary_loss_and_init_finds_one_that_cannot_ignore_pixel
     assert run("init", tmp_path, f'{ENCODER}{ROAD}loss = "{__name__}:IgnoringEntropy"').exit_code == 0
 
 
-def test_a_regression_from_frames_keeps_the_small_encoder_but_is_told_of_the_pyramid(tmp_path):
-    output = run("init", tmp_path, '[tasks.angle]\nkind = "regression"').output
-    assert "Warning: angle gets the small encoder" in output and 'module = "pyramid"' in output
-    assert Fleet.open(tmp_path / "fleet").model().encoder["camera"].module == "conv"
+@pytest.mark.parametrize(
+    ("more", "module"),
+    [
+        ("", "pyramid"),
+        ("shape = [120, 160, 3]", "pyramid"),
+        ("shape = [32, 32, 3]", "conv"),
+        ("[tasks.digit]\nshape = [28, 28]\nclasses = ['0', '1']", "conv"),
+        ("[encoder.camera]", "conv"),
+    ],
+)
+def test_a_regression_from_frames_gets_a_pyramid_unasked(tmp_path, more, module):
+    (file := tmp_path / "angle.toml").write_text(f"{ANGLE}{more}")
+    assert load_model(str(file), 0).encoder["camera"].module == module
+
+
+def test_a_fleet_that_learns_a_regression_with_conv_keeps_it(tmp_path):
+    assert run("init", tmp_path, f"{ANGLE}[encoder.camera]").exit_code == 0
+    assert run("update-model", tmp_path, f"{ANGLE}rate = 2").exit_code == 0
+    model = Fleet.open(tmp_path / "fleet").model()
+    assert (model.encoder["camera"].module, model.tasks["angle"].rate) == ("conv", 2)
