@@ -17,7 +17,7 @@ BUILT_IN = {path.stem: path for path in sorted((Path(fleetlink.__file__).parent 
 
 
 def load_model(name_or_path: str, seed: int, like: ModelSpec | None = None) -> ModelSpec:
-    """A `seed` in the file wins over the one given. Without an encoder, it gets the default that `like` got."""
+    """A `seed` in the file wins over the one given. If it names no encoder, that is of the kind of `like`."""
     path = BUILT_IN.get(name_or_path.lower(), Path(name_or_path).expanduser())
     if not path.is_file():
         raise UserError(f"no model {name_or_path}. Name a TOML file or one of: {', '.join(BUILT_IN)}.")
