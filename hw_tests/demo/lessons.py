@@ -53,6 +53,6 @@ def driving(folder: Path | None) -> Lesson:
             rows = np.arange(0, len(share.y), -(-len(share.y) // _MOST_FRAMES))
             hand[task] = datasets.in_runs(datasets.subset(share, rows))
     # Cars that share two cores train for longer than a round lasts. Once late, they would all stay a round
-    # late, and the EPC's momentum then overshoots.
+    # late, and the EPC would take only small steps.
     in_step: dict[str, object] = {"rounds.max_age": 0, "rounds.deadline_s": 40}
     return Lesson(model, cars, tests, live_samples=24, compares_alone=False, epc_settings=in_step)

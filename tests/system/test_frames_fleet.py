@@ -41,13 +41,18 @@ def test_a_car_without_data_serves_what_another_learnt_and_the_backbone_never_tr
     def vouched():
         return local.epc_status()["vouched"].get("ground")
 
+    def judged():
+        served = local.epc_status()["vehicles"].get("taught", {}).get("served", {}).get("ground", {})
+        return served if served.get("candidate") else {"candidate": {"round": None}}
+
     with local, Tap(local.address.port) as tap, Predictor(empty.path, TASKS) as predictor:
         untrained = predictor.predict(test.x)["ground"]
         rounds = {"rounds.min_interval_s": 0.5, "rounds.min_vehicles": 1, "rounds.stop_at": ROUNDS}
         local.start_epc({**rounds, "dashboard.enabled": False})
         for name in local.units:
             local.start_car(name, {"v2v.link": "off", "uplink.broker": tap.address})
-        masks = follows(vouched, ROUNDS)
+        local.wait_until(lambda: judged()["candidate"]["round"] == ROUNDS, "the last round to be judged")
+        masks = follows(vouched, judged()["round"])  # the gate may have refused the last
         assert overlap(masks) > 0.4 > overlap(untrained)
         local.wait_until(lambda: all(predictor.trained.values()), "all tasks to be served")
         whole, printed = exported()

@@ -255,7 +255,7 @@ def test_bench_takes_a_pyramids_tasks_together(enrolled):
     figures = json.loads(
         agent(enrolled, "bench", "--seconds=0.2", "--set=trainer.priority=normal", "--json").stdout
     )
-    assert figures["tasks"] == ["wide", *TASKS]
+    assert figures["tasks"] == ["wide", *TASKS, "light"]
     assert figures["with_training"]["frames"] > figures["with_training"]["failed"] == 0
 
 
