@@ -147,15 +147,16 @@ class Gate:
 
     def _clearly_worse(self, new: Errors, old: Errors) -> bool:
         """A paired test on the same samples: worse by two standard errors, and by the margin."""
-        if math.isinf(self._error(old)) or math.isinf(self._error(new)):
-            return self._error(new) > self._error(old)
-        if self._excess(new, old) <= self._margin(old):
+        now, before = self._error(new), self._error(old)
+        if math.isinf(before) or math.isinf(now):
+            return now > before
+        if now - before <= self.metric.margin(before):
             return False
         # The jackknife, since a metric such as mIoU is no mean over samples.
         blocks = np.array_split(np.arange(len(new)), _BLOCKS)
         without = [self._excess(np.delete(new, block, 0), np.delete(old, block, 0)) for block in blocks]
         standard_error = math.sqrt((_BLOCKS - 1) * np.var(without))
-        return self._excess(new, old) > 2 * standard_error
+        return now - before > 2 * standard_error
 
     def _excess(self, new: Errors, old: Errors) -> float:
         return self._error(new) - self._error(old)

@@ -28,12 +28,7 @@ def evaluate(network: Network, task: str, weights: TaskWeights, test: Samples) -
 @torch.no_grad()
 def task_outputs(network: Network, task: str, samples: Samples) -> Array:
     """What the served graph would give, from the weights that `network` holds."""
-    module = network.tasks[task].eval()
-    batches = (
-        module(network.tensor(samples.take(indices)))
-        for indices in in_order(samples, batch_size(module.kind))
-    )
-    return np.concatenate([batch.cpu().numpy() for batch in batches])
+    return np.concatenate([outputs for _, outputs in _batch_outputs(network, task, samples)])
 
 
 @torch.no_grad()
@@ -42,14 +37,16 @@ def sample_errors(network: Network, task: str, samples: Samples) -> Errors:
     if module.kind.scored_by_loss and not module.spec.metric:
         pairs = ((samples.take(one), samples.y[one]) for one in in_order(samples, 1))
         return np.array([module.loss(network.tensor(x), network.tensor(y)).item() for x, y in pairs])
-    return np.concatenate(
-        [
-            module.kind.measure(
-                module(network.tensor(samples.take(indices))).cpu().numpy(), samples.y[indices]
-            )
-            for indices in in_order(samples, batch_size(module.kind))
-        ]
-    )
+    batches = _batch_outputs(network, task, samples)
+    return np.concatenate([module.kind.measure(outputs, samples.y[indices]) for indices, outputs in batches])
+
+
+def _batch_outputs(
+    network: Network, task: str, samples: Samples
+) -> Iterator[tuple[NDArray[np.int64], Array]]:
+    module = network.tasks[task].eval()
+    for indices in in_order(samples, batch_size(module.kind)):
+        yield indices, module(network.tensor(samples.take(indices))).cpu().numpy()
 
 
 def check_labels(network: Network, task: str, samples: Samples) -> LabelCheck | None:
