@@ -1,7 +1,6 @@
 """A frame's latency, alone and beside the trainer and its model swaps; and the speed of training."""
 
 import asyncio
-import statistics
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +28,7 @@ from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.protocol.jobs import TrainJob
 from hw_tests.benchmarks.plain_torch import PlainLoop
 from hw_tests.benchmarks.targets import Figures, Target, ratio
+from hw_tests.benchmarks.turns import medians_ms
 from hw_tests.benchmarks.workload import MODEL, TASK
 from hw_tests.local_fleet import LocalFleet
 
@@ -82,13 +82,7 @@ def one_frame(unit: UnitFolder, frame: NDArray[Any], turns: int) -> dict[str, fl
             "bare_onnxruntime": lambda: session.run(None, {"x": frame}),
             "torch_eager": lambda: module(torch.from_numpy(frame)).numpy(),
         }
-        times_s: dict[str, list[float]] = {name: [] for name in ways}
-        for name in turns * list(ways):
-            for _ in range(CALLS_PER_TURN):
-                began_s = time.perf_counter()
-                ways[name]()
-                times_s[name].append(time.perf_counter() - began_s)
-    return {name: 1e3 * statistics.median(taken) for name, taken in times_s.items()}
+        return medians_ms(ways, turns, CALLS_PER_TURN, time.perf_counter)
 
 
 async def beside_the_trainer(

@@ -1,6 +1,5 @@
 """All tasks on one frame, from its pixels to the decoded answers."""
 
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +16,7 @@ from fleetlearn.onnx.whole import with_backbone
 from fleetlearn.samples import Array
 from fleetlink.io.unit_folder import UnitFolder
 from hw_tests.benchmarks.plain_torch import plain_network
+from hw_tests.benchmarks.turns import medians_ms
 
 CALLS_PER_TURN = 10
 
@@ -49,13 +49,7 @@ def measure(unit: UnitFolder, frame: Array, turns: int) -> dict[str, float]:
             "separate_float32": separately(floats),
             "torch_eager": separately({task: partial(in_torch, task) for task in model.tasks}),
         }
-        times_s: dict[str, list[float]] = {name: [] for name in ways}
-        for name in turns * list(ways):
-            for _ in range(CALLS_PER_TURN):
-                began_s = time.process_time()
-                ways[name]()
-                times_s[name].append(time.process_time() - began_s)
-    return {name: 1e3 * statistics.median(taken) for name, taken in times_s.items()}
+        return medians_ms(ways, turns, CALLS_PER_TURN, time.process_time)
 
 
 def _whole(unit: UnitFolder, task: str) -> onnx.ModelProto:
