@@ -15,6 +15,7 @@ from epc_server.core.progress import Progress
 from epc_server.core.replies import Replies
 from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM, Roster
 from epc_server.core.rounds import Round, quorum
+from epc_server.record.chain import RESTORED
 from fleetlink.errors import Refused
 from fleetlink.protocol.drops import Complaints, Drops
 from fleetlink.protocol.effects import Effect, Effects, Subscribe
@@ -208,7 +209,7 @@ class Epc:
             self._sign_policy(theirs.serial, theirs.revoked)
         number = signed_version.verify(Version, self._keys.signing_key).number
         if number >= self.replica.version.number and signed_version != self.replica.signed_version:
-            self._issuer.go_on_above(number, "restored from a backup")
+            self._issuer.go_on_above(number, RESTORED)
             self._abandon_round(self._now_s)
 
     def _tick(self, now_s: float) -> None:

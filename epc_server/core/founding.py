@@ -2,6 +2,7 @@
 
 from epc_server.core.history import history_key, mended_replica
 from epc_server.core.issuer import evidence_caps, first_clip
+from epc_server.record.chain import FLEET_KEY
 from fleetlink.protocol.messages import Version
 from fleetlink.protocol.policy import Policy
 from fleetlink.protocol.release import whole_release
@@ -19,7 +20,10 @@ def found_fleet(keys: Keys, policy: Policy, layout: Layout, encoder: Parts) -> d
         Version(0, sha256, sha256, 0, 0, policy.serial, clip, seed=policy.model.seed, evidence_caps=caps)
     )
     stored = first_state(layout, version, encoder, keys.sign(policy))
-    return stored | {history_key(0): pack(whole_release(version, encoder, layout))}
+    return stored | {
+        history_key(0): pack(whole_release(version, encoder, layout)),
+        FLEET_KEY: keys.signing_key,
+    }
 
 
 def unit_state(fleet: Stored) -> dict[str, bytes]:

@@ -1,11 +1,12 @@
 """From a signed contribution to checked receipts and values that can be added. It changes no state."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from sys import intern
 
 from msgspec.structs import replace
 
+from epc_server.record.leaves import Leaves, leaves
 from fleetlink.errors import Refused
 from fleetlink.protocol.contribution import measure_and_clip
 from fleetlink.protocol.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
@@ -41,6 +42,8 @@ class Checked:
     parts: Parts
     """Decoded and clipped."""
     coded: Coded
+    leaves: Leaves = field(default_factory=dict)
+    """The receipts as they were signed, for the record."""
 
 
 def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
@@ -56,8 +59,9 @@ def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
         raise Refused("its base is not one of the EPC's versions")
     receipts = _receipts(sender, base.number, contribution, terms)
     parts, norms = measure_and_clip(contribution, terms.layout)
+    hashed = leaves(contribution.receipts, receipts, terms.signing_key)
     return Checked(
-        sender, base, age, _with_measured_norms(receipts, sender, norms), parts, contribution.parts
+        sender, base, age, _with_measured_norms(receipts, sender, norms), parts, contribution.parts, hashed
     )
 
 

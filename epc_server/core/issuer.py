@@ -11,6 +11,8 @@ from epc_server.core.aggregation import optimizer_for, rule_for
 from epc_server.core.commands import Restart
 from epc_server.core.history import History, mended_encoders
 from epc_server.core.rounds import Round
+from epc_server.record.chain import NEW_TRIAL, recorded
+from epc_server.record.leaves import Leaves
 from fleetlink.config.fleet import Aggregation, FleetSettings
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
@@ -170,6 +172,7 @@ class Issuer:
             encoder,
             delta,
             memory,
+            counted=closed.leaves,
         )
 
     def _learnt(self, closed: Round) -> tuple[str, ...]:
@@ -194,7 +197,8 @@ class Issuer:
         """The same encoder under a higher number, so that every car trains again."""
         version = replace(self.replica.version, number=self.replica.version.number + 1)
         self._out.log("reissued", round=version.number, reason=reason)
-        self._issue(version, self.replica.encoder, {}, replace(self._memory, bases=self._bases_with_newest()))
+        memory = replace(self._memory, bases=self._bases_with_newest())
+        self._issue(version, self.replica.encoder, {}, memory, reason)
 
     def go_on_above(self, number: int, reason: str) -> None:
         """The same encoder, as the start of a lineage."""
@@ -208,7 +212,7 @@ class Issuer:
         if order.new_trial:
             serial, seed = replica.policy.serial, replica.policy.model.seed
             version = replace(version, trial=version.trial + 1, policy=serial, seed=seed, learnt=())
-            self._begin_lineage(version, number, "new trial", encoder)
+            self._begin_lineage(version, number, NEW_TRIAL, encoder)
         else:
             self._begin_lineage(replace(version, rollback=number), number, "rollback", encoder)
 
@@ -216,12 +220,20 @@ class Issuer:
         """Forgets the optimiser's state, and every update to the versions before."""
         self._out.log("reissued", round=number, reason=reason)
         version = replace(version, number=number, lineage=number)
-        self._issue(version, encoder or self.replica.encoder, None if encoder else {}, _Memory())
+        self._issue(version, encoder or self.replica.encoder, None if encoder else {}, _Memory(), reason)
 
     def _bases_with_newest(self) -> tuple[Signed, ...]:
         return self.bases[: self.replica.policy.settings.rounds.max_age]
 
-    def _issue(self, version: Version, encoder: Parts, delta: Coded | None, memory: _Memory) -> None:
+    def _issue(
+        self,
+        version: Version,
+        encoder: Parts,
+        delta: Coded | None,
+        memory: _Memory,
+        reason: str = "",
+        counted: Leaves | None = None,
+    ) -> None:
         replica = self.replica
         version = self._announce(
             replace(
@@ -231,6 +243,7 @@ class Issuer:
                 seed=replica.policy.model_for(version).seed,
             )
         )
+        version = recorded(version, replica.signed_version, reason, counted or {}, self._keys, self._out)
         signed = self._keys.sign(version)
         whole = whole_release(signed, encoder, replica.layout)
         release = whole if delta is None else Release(signed, False, delta)

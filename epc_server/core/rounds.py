@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from epc_server.core.aggregation import rule_for
 from epc_server.core.intake import Checked
+from epc_server.record.leaves import Leaves
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule
 from fleetlink.config.fleet import Aggregation, Rounds
@@ -63,6 +64,8 @@ class Round:
     """The doubted cars' contributions, and a draw from the rest."""
     late: list[int] = field(default_factory=list)
     """The age of each update that is to an earlier version."""
+    leaves: Leaves = field(default_factory=dict)
+    """The signed receipts, for the record."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -104,6 +107,7 @@ class Round:
             self.shares.setdefault(name, {}).update(shares)
             heaviest = max(heaviest, total)
         self.senders[key] = sender
+        self.leaves |= checked.leaves
         self.late += [age] * len(receipts) if age else []
         for receipt in receipts:
             self.updates[receipt.vehicle, receipt.base] = key
@@ -124,6 +128,7 @@ class Round:
                 self._rules[name] = rule
             self.shares.setdefault(name, {}).update(other.shares[name])
         self.senders |= other.senders
+        self.leaves |= other.leaves
         self.updates |= other.updates
         self.vehicles |= other.vehicles
         self.tasks |= other.tasks

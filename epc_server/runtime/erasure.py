@@ -11,6 +11,7 @@ from epc_server.core.commands import RESTART
 from epc_server.core.scores import SCORES
 from epc_server.folder.forgotten import FORGOTTEN, Eraser
 from epc_server.folder.orders import PAUSED, REVOKED, TRIAL
+from epc_server.record.chain import RECORD
 from epc_server.report.events import parse_events, read_events
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
@@ -19,7 +20,7 @@ from fleetlink.protocol.messages import Report
 from fleetlink.wire import Message, pack, stored_under, unpack
 
 _SHUT_OUT_BY = (REVOKED, FORGOTTEN, "serial/")  # the certificate's serial is for Mosquitto's revocation list
-_NOT_OF_CARS = ("checkpoint/", "delta/", "history/")  # a car may be called `encoder`, or by a number
+_NOT_OF_CARS = ("checkpoint/", "delta/", "history/", RECORD)  # a car may be called `encoder`, or by a number
 
 
 class Erased(Message, frozen=True):

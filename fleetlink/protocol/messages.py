@@ -84,6 +84,8 @@ class Version(Message, frozen=True):
     doubts: Annotated[dict[Name, Doubt], Meta(max_length=MAX_DOUBTS)] = {}  # noqa: RUF012
     learnt: tuple[str, ...] | None = None
     """The tasks that some car has trained in this trial. None if that was not recorded."""
+    record: Bytes32 | None = None
+    """A hash of the receipts counted in it, and of all versions before. None in a fleet's first."""
 
     def has_learnt(self, task: str) -> bool:
         return self.step > 0 and (self.learnt is None or task in self.learnt)

@@ -1,0 +1,109 @@
+"""What is stored for each version, and how it is linked to the one before."""
+
+import zlib
+from hashlib import sha256
+from typing import ClassVar
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from epc_server.record.leaves import Leaves, Stub, root
+from fleetlink.errors import Refused
+from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.messages import Version
+from fleetlink.security.identity import Keys, Signed
+from fleetlink.wire import Bytes32, Message, Number, Stored, Text, pack, unpack
+
+RECORD = "record/"
+FLEET_KEY = "fleet_key"
+"""The public half of the EPC's signing key."""
+NEW_TRIAL = "new trial"
+RESTORED = "restored from a backup"
+LARGEST_BYTES = 1 << 30  # of a round's receipts, unpacked. A million cars need a third of it
+
+
+class Link(Message, frozen=True):
+    """A version's `record` is the hash of this."""
+
+    number: Number
+    trial: Number
+    reason: Text
+    """Why it was issued, if no round closed."""
+    encoder_sha256: Bytes32
+    receipts: Bytes32
+    """The root of the leaves."""
+    previous_number: Number
+    previous_version: Bytes32
+    previous_record: Bytes32 | None
+    """None if that version is the fleet's first, or of a release that kept no record."""
+
+
+class Seal(Message, frozen=True):
+    """Signed by the EPC. With it a round can be judged by itself, and a stub can be told from a theft."""
+
+    signed_as: ClassVar[bytes] = b"Seal"
+
+    link: bytes
+    stubs: Bytes32
+
+
+class Entry(Message, frozen=True):
+    seal: Signed
+    deflated: bytes
+    stubs: tuple[Stub, ...] = ()
+
+    @classmethod
+    def sealed(cls, keys: Keys, link: bytes, receipts: list[bytes], stubs: tuple[Stub, ...] = ()) -> "Entry":
+        deflated = zlib.compress(pack(list(map(Raw, receipts))), 1)
+        return cls(keys.sign(Seal(link, digest(pack(stubs)))), deflated, stubs)
+
+    def receipts(self) -> list[bytes]:
+        """Each is a packed `Signed`."""
+        inflater = zlib.decompressobj()
+        try:
+            packed = inflater.decompress(self.deflated, LARGEST_BYTES)
+        except zlib.error:
+            packed = b""
+        if not inflater.eof or inflater.unused_data:
+            raise Refused("its receipts cannot be read")
+        return list(map(bytes, unpack(packed, list[Raw])))
+
+    @property
+    def link(self) -> Link:
+        """Unchecked."""
+        return unpack(self.seal.peek(Seal).link, Link)
+
+
+def digest(data: bytes) -> bytes:
+    return sha256(data).digest()
+
+
+def entry_key(number: int) -> str:
+    return f"{RECORD}{number:016}"
+
+
+def entry_keys(stored: Stored) -> list[str]:
+    return sorted(key for key in stored if key.startswith(RECORD))
+
+
+def recorded(
+    version: Version, previous: Signed, reason: str, counted: Leaves, keys: Keys, out: Effects
+) -> Version:
+    """The version, ready to be signed. Its entry is stored in the same transaction, and none is read."""
+    before, order = previous.peek(Version), sorted(counted)
+    link = pack(
+        Link(
+            version.number,
+            version.trial,
+            reason,
+            version.sha256,
+            root(order),
+            before.number,
+            digest(previous.body),
+            before.record,
+        )
+    )
+    out.store(entry_key(version.number), pack(Entry.sealed(keys, link, [counted[leaf] for leaf in order])))
+    if before.record is None:
+        out.store(FLEET_KEY, keys.signing_key)
+    return replace(version, record=digest(link))
