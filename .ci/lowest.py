@@ -7,7 +7,7 @@ import tomli
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-EXTRAS = ("server", "privacy", "sensors", "demo")  # the bench pins its own exactly
+EXTRAS = ("server", "cluster", "privacy", "sensors", "demo")  # the bench pins its own exactly
 
 project = tomli.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 optional = [line for extra in EXTRAS for line in project["optional-dependencies"][extra]]

@@ -11,6 +11,8 @@ EXTRA_OF_MODULE = {
     "jinja2": "server",
     "prometheus_client": "server",
     "tensorboardX": "server",
+    "dask": "cluster",
+    "distributed": "cluster",
     "opacus": "privacy",
     "av": "sensors",
     "can": "sensors",
