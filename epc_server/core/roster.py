@@ -4,7 +4,7 @@ import math
 from collections.abc import KeysView
 from dataclasses import dataclass
 from sys import intern
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,7 +14,7 @@ from epc_server.core.tally import Tallies
 from fleetlink.config.privacy import Spent
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
-from fleetlink.protocol.messages import Report
+from fleetlink.protocol.messages import Position, Report, Role
 from fleetlink.protocol.serving import Score
 from fleetlink.security.identity import Card, Signed
 from fleetlink.wire import Stored, pack, stored_under, unpack
@@ -28,7 +28,7 @@ LARGEST_SCORE = 1e100  # so that the sum over any fleet is finite
 STRANDED_S = 30.0  # an update that left its car this long ago and has not come is not on its way
 
 
-class Account(msgspec.Struct, frozen=True, omit_defaults=True):
+class Account(msgspec.Struct, omit_defaults=True):
     """What the EPC stores about a car's updates."""
 
     updates_counted: int = 0
@@ -59,6 +59,17 @@ class Presence:
     caught_up_at_s: float = -math.inf
 
 
+class Heard(NamedTuple):
+    """What the log notes of a car's report."""
+
+    boot: int
+    role: Role
+    head: str | None
+    link_bytes: dict[str, int]
+    trained: int
+    position: Position | None
+
+
 def sound_scores(report: Report) -> dict[str, Score]:
     """JSON has no NaN, so one car's diverged model would spoil the whole fleet's status."""
     return {task: score for task, score in report.scores.items() if _is_sound(score)}
@@ -81,9 +92,11 @@ class Roster:
         self._out = out
         self._cards = {intern(name): card for name, card in stored_under(stored, "card/")}
         self._accounts = {intern(name): account for name, account in stored_under(stored, "account/")}
+        self._spent = dict(stored_under(stored, "privacy/"))
         self.present: dict[str, Presence] = {}
         self._unsaved: dict[str, bytes] = {}
         self._tallies = Tallies(stored, out)
+        self._heard: dict[str, Heard] = {}
 
     @property
     def enrolled(self) -> KeysView[str]:
@@ -106,7 +119,10 @@ class Roster:
         return unpack(self._accounts[name], Account) if name in self._accounts else Account()
 
     def amend(self, name: str, **changes: Any) -> None:
-        self._accounts[name] = packed = pack(msgspec.structs.replace(self.account(name), **changes))
+        self._keep(name, msgspec.structs.replace(self.account(name), **changes))
+
+    def _keep(self, name: str, account: Account) -> None:
+        self._accounts[name] = packed = pack(account)
         self._out.store(f"account/{name}", packed)
 
     def on_report(self, report: Report, direct: bool, share_position: bool, now_s: float) -> Presence:
@@ -129,7 +145,10 @@ class Roster:
             seen.spent_since_s = min(seen.spent_since_s, now_s)
         seen.heard_at_s, seen.learning, seen.round = now_s, report.learning, report.round
         seen.boot, seen.session, seen.count = report.boot, report.session, report.count
-        self._tallies.on_report(report)
+        trained, position = self._tallies.on_report(report), report.position if share_position else None
+        self._heard[report.vehicle] = Heard(
+            report.boot, report.role, report.head, report.link_bytes, trained, position
+        )
         self._unsaved[report.vehicle] = pack(
             msgspec.structs.replace(
                 report,
@@ -137,7 +156,7 @@ class Roster:
                 pending=(),
                 scores=sound_scores(report),
                 served={task: each for task, each in report.served.items() if _is_sound(each.score)},
-                position=report.position if share_position else None,
+                position=position,
                 privacy=None,
             )
         )
@@ -155,14 +174,23 @@ class Roster:
 
     def forgotten_privacy(self, report: Report) -> Signed | None:
         """Keeps the most that a car has spent, and hands it back to one that knows of less."""
-        key = f"privacy/{report.vehicle}"
-        kept = unpack(self._stored[key], Signed) if key in self._stored else None
+        name = report.vehicle
+        kept = unpack(self._spent[name], Signed) if name in self._spent else None
+        if kept is None and report.privacy is None:
+            return None
         ours, theirs = (signed.peek(Spent).rounds if signed else 0 for signed in (kept, report.privacy))
         if theirs > ours:
-            self._out.store(key, pack(report.privacy))
+            self._spent[name] = pack(report.privacy)
+            self._out.store(f"privacy/{name}", self._spent[name])
         return kept if ours > theirs else None
 
+    def take_heard(self) -> dict[str, Heard]:
+        """The latest report of each car that has sent one since the last call."""
+        heard, self._heard = self._heard, {}
+        return heard
+
     def forget_positions(self) -> None:
+        self._heard = {name: each._replace(position=None) for name, each in self._heard.items()}
         for name, packed in (*stored_under(self._stored, "report/"), *self._unsaved.items()):
             if (report := unpack(packed, Report)).position is not None:
                 self._unsaved[name] = pack(msgspec.structs.replace(report, position=None))
@@ -182,17 +210,19 @@ class Roster:
 
     def count(self, closed: Round, number: int, max_age: int) -> None:
         """Books the round that made version `number`."""
-        for name in sorted(closed.vehicles):
-            self.amend(name, last_counted_round=number, refusal="")
+        oldest = number - max_age
         for (name, base), key in closed.updates.items():
             account = self.account(name)
-            recent_bases = (each for each in account.counted if number - each <= max_age)
-            self.amend(name, counted=(*recent_bases, base), updates_counted=account.updates_counted + 1)
+            account.counted = (*[each for each in account.counted if each >= oldest], base)
+            account.updates_counted += 1
+            account.last_counted_round, account.refusal = number, ""
+            self._keep(name, account)
             self._out.log("update_counted", vehicle=name, base=base, round=number, head=closed.senders[key])
         for key, sender in closed.senders.items():
-            delivered = self.account(sender).delivered
-            recent = {other: at for other, at in delivered.items() if number - at <= max_age}
-            self.amend(sender, delivered=recent | {key: number}, refusal="")
+            account = self.account(sender)
+            account.delivered = {other: at for other, at in account.delivered.items() if at >= oldest}
+            account.delivered[key], account.refusal = number, ""
+            self._keep(sender, account)
 
     def on_restart(self, new_trial_at: int | None) -> None:
         """A refusal was of work that has now ended. A new trial also counts from nothing."""

@@ -58,8 +58,10 @@ class Tallies:
         self._out = out
         self._unsaved: dict[str, Tally] = {}
 
-    def on_report(self, report: Report) -> None:
-        self._unsaved[report.vehicle] = self._of(report.vehicle).after(report)
+    def on_report(self, report: Report) -> int:
+        """Returns how many updates the car has trained in this trial."""
+        tally = self._unsaved[report.vehicle] = self._of(report.vehicle).after(report)
+        return tally.trained
 
     def begin_trial(self, names: Iterable[str], first_version: int) -> None:
         for name in names:

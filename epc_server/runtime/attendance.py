@@ -11,12 +11,11 @@ from msgspec import to_builtins
 from epc_server.core.absence import why_missed
 from epc_server.core.epc import Epc
 from epc_server.core.roster import LATELY_S
-from epc_server.core.tally import stored_tally
 from fleetlink.io.event_log import EventLog
 from fleetlink.protocol.effects import Log
 from fleetlink.protocol.messages import LINKS, Report
 from fleetlink.protocol.turns import Turn, is_invited
-from fleetlink.wire import Stored, stored_under, unpack
+from fleetlink.wire import Stored, unpack
 
 LOOK_EVERY_S = 1.0
 DESCRIBE_EVERY_S = 3600.0  # the log's cap may take the earlier descriptions
@@ -31,8 +30,6 @@ class Attendance:
         """Of the version that the open round builds on."""
         self._counted: set[str] = set()
         self._refused: dict[str, str] = {}
-        self._reports = {name: unpack(report, Report) for name, report in stored_under(store, "report/")}
-        self._looked_at: dict[str, tuple[int, int]] = {}
 
     def before(self, effect: Log, epc: Epc, now_s: float) -> None:
         """Called with each of the core's events, before it is written."""
@@ -51,22 +48,17 @@ class Attendance:
 
     def look(self, epc: Epc) -> None:
         """Notes what cars have reported. It stands in for a car's own record, if that is never collected."""
-        for name, seen in epc.roster.present.items():
-            if self._looked_at.get(name) == (seen.session, seen.count):
-                continue
-            report = self._stored_report(name)
-            if report is None or self._looked_at.get(name) == (report.session, report.count):
-                continue
-            self._looked_at[name], self._reports[name] = (report.session, report.count), report
+        for name, heard in epc.roster.take_heard().items():
+            link_bytes = heard.link_bytes
             self._log.write(
                 "heard",
                 vehicle=name,
-                boot=report.boot,
-                role=report.role,
-                head=report.head,
-                bytes={link: report.link_bytes.get(link, 0) for link in LINKS} if report.link_bytes else None,
-                trained=stored_tally(self._store, name).trained,
-                position=report.position,
+                boot=heard.boot,
+                role=heard.role,
+                head=heard.head,
+                bytes={link: link_bytes.get(link, 0) for link in LINKS} if link_bytes else None,
+                trained=heard.trained,
+                position=heard.position,
             )
 
     async def keep_looking(self, core: Callable[[], Epc]) -> None:
@@ -74,7 +66,8 @@ class Attendance:
         described_at_s = clock()
         while True:
             await asyncio.sleep(LOOK_EVERY_S)
-            self.look(core())
+            with self._log.gathering():
+                self.look(core())
             if clock() - described_at_s >= DESCRIBE_EVERY_S:
                 described_at_s, self._description = clock(), None
                 self._describe(core())
@@ -99,7 +92,7 @@ class Attendance:
         for name in sorted(epc.roster.enrolled - self._counted - set(epc.replica.policy.revoked)):
             seen, refusal = epc.roster.present.get(name), self._refused.get(name, "")
             silent_s = now_s - seen.heard_at_s if seen else math.inf
-            why = why_missed(self._reports.get(name), refusal, number - 1, silent_s, round_s)
+            why = why_missed(self._stored_report(name), refusal, number - 1, silent_s, round_s)
             rested = silent_s < LATELY_S and not is_invited(name, self._turn)
             missed["not its turn (rounds.max_vehicles)" if rested else why].append(name)
         self._log.write("attendance", round=number, counted=sorted(self._counted), missed=missed)

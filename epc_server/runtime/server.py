@@ -100,7 +100,7 @@ class Server(Driver[Epc]):
             if self.settings.dashboard.enabled:
                 dashboard = serve_dashboard(self._fleet, self.settings.dashboard, self._shown)
                 self.log.write("dashboard", **running.enter_context(dashboard))
-            self.mqtt = MqttLink(address, EPC, tls, self.tell)
+            self.mqtt = MqttLink(address, EPC, tls, self.tell, serves_fleet=True)
             await self.run(self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core))
             self._recorder.look(self.core)
             self.log.write("stopped")

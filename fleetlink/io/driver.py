@@ -61,11 +61,12 @@ class Driver(ABC, Generic[C]):
         if self._suspended:
             return False
         loop = asyncio.get_running_loop()
-        for effect in self.core.handle(event, loop.time()):
-            if not isinstance(effect, Store):
-                self.carry_out(effect)
-            elif not self._store(effect):
-                return False
+        with self.log.gathering():
+            for effect in self.core.handle(event, loop.time()):
+                if not isinstance(effect, Store):
+                    self.carry_out(effect)
+                elif not self._store(effect):
+                    return False
         if self.core.wake_at_s < self._timer_at_s:
             if self._timer is not None:
                 self._timer.cancel()

@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from fleetlink.io.files import write_atomically
 
 FILE_NAME = "events.jsonl"
 OLD_FILES = 9
+AT_ONCE_BYTES = 64 * 1024  # of lines that are written together
+_as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _ROUTINE = {
     *("attendance", "bytes", "contribution_sent", "drift_mixed", "heard", "neighbours", "position"),
     *("model_served", "run", "scores", "served", "starting", "unit", "update_counted", "update_sent"),
@@ -49,17 +51,18 @@ class EventLog:
             backupCount=OLD_FILES,
             delay=True,
         )
-        self._fresh = True
+        self._lines = [""]  # a power cut may have left the last line unfinished
+        self._gathered_bytes = self._gather_bytes = 0
 
     def now_s(self) -> float:
         return time.time()
 
     def write(self, event: str, **fields: Any) -> None:
         now_s = self.now_s()
-        line = json.dumps({"t": round(now_s, 3), "node": self._node, "event": event, **fields})
-        # A power cut may have left the last line unfinished.
-        self._files.emit(logging.makeLogRecord({"msg": "\n" + line if self._fresh else line}))
-        self._fresh = False
+        self._lines.append(_as_json({"t": round(now_s, 3), "node": self._node, "event": event, **fields}))
+        self._gathered_bytes += len(self._lines[-1])
+        if self._gathered_bytes >= self._gather_bytes:
+            self._flush()
         if event not in _ROUTINE:
             details = " ".join(
                 f"{key}={json.dumps(value)}" for key, value in fields.items() if value is not None
@@ -72,6 +75,21 @@ class EventLog:
                     file=sys.stderr,
                     flush=True,
                 )
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Writing costs several times more than making a line, so those of this block share it."""
+        self._gather_bytes = min(AT_ONCE_BYTES, self._files.maxBytes // 10)
+        try:
+            yield
+        finally:
+            self._gather_bytes = 0
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._gathered_bytes:
+            self._files.emit(logging.makeLogRecord({"msg": "\n".join(self._lines)}))
+            self._lines, self._gathered_bytes = [], 0
 
     def rewrite(self, edit: Callable[[bytes], bytes]) -> Iterator[None]:
         """Edits each line, and yields after each file. Events may be written meanwhile.

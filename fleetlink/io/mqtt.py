@@ -24,8 +24,11 @@ from fleetlink.transport import topics
 
 KEEP_ALIVE_S = 30  # a half-open connection is noticed within twice this
 FIRST_RETRY_S, MAX_RETRY_S = 0.5, 15.0
-MAX_QUEUED = 20_000  # messages going out: a round's acknowledgements in a large fleet
-MAX_IN_PAHO = 256  # of those; it takes kilobytes to hold one, so the rest wait here
+MAX_QUEUED_BYTES = 64 << 20  # going out: many times what a head keeps for the EPC
+FLEET_QUEUED_BYTES = 512 << 20  # a round's acknowledgements for a million cars
+ENTRY_BYTES = 200  # what it takes to queue a message, beside its payload
+MAX_IN_PAHO = 256  # messages; it takes kilobytes to hold one, so the rest wait here
+MAX_IN_FLIGHT = 20  # of those, so that on a slow line a ping is never far behind
 _PACKET_HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 _TCP_INFO = struct.Struct("=128xQII56xQ")  # linux/tcp.h: bytes_received, segs_out, segs_in, bytes_sent
 
@@ -34,8 +37,17 @@ class MqttLink:
     """Each connection has a new client and a clean session, so nothing queues up while offline."""
 
     def __init__(
-        self, broker: BrokerAddress, name: str, tls: ssl.SSLContext, tell: Callable[[Event], object]
+        self,
+        broker: BrokerAddress,
+        name: str,
+        tls: ssl.SSLContext,
+        tell: Callable[[Event], object],
+        serves_fleet: bool = False,
     ) -> None:
+        """A link that `serves_fleet` has a fast line to the broker, and answers for every car to send."""
+        self._max_queued_bytes = FLEET_QUEUED_BYTES if serves_fleet else MAX_QUEUED_BYTES
+        self._in_flight = 0 if serves_fleet else MAX_IN_FLIGHT  # 0 is all that paho holds
+        self._queued_bytes = 0
         self._broker = broker
         self._name = name
         self._tls = tls
@@ -54,6 +66,11 @@ class MqttLink:
     def connected(self) -> bool:
         return self._client is not None
 
+    @property
+    def queued(self) -> int:
+        """How many messages wait for their turn to go out."""
+        return len(self._backlog)
+
     def allow(self, allowed: bool) -> None:
         """False ends the connection, and no other is tried until True."""
         if allowed:
@@ -66,10 +83,11 @@ class MqttLink:
     def publish(self, topic: str, payload: bytes) -> None:
         if self._client is None or self._ended:
             return
-        if len(self._backlog) >= MAX_QUEUED:
+        if self._queued_bytes >= self._max_queued_bytes:
             self.problem = f"the broker at {self._broker} takes messages too slowly, so some are dropped"
             return
         self._backlog.append((topic, payload))
+        self._queued_bytes += ENTRY_BYTES + len(payload)
         if len(self._backlog) == 1:
             self._feed()
 
@@ -100,6 +118,7 @@ class MqttLink:
             if self._client.publish(topic, payload, _qos(topic)).rc == paho.MQTT_ERR_QUEUE_SIZE:
                 return
             self._backlog.popleft()
+            self._queued_bytes -= ENTRY_BYTES + len(payload)
             if not self._backlog:
                 self.problem = None
 
@@ -112,6 +131,7 @@ class MqttLink:
         client = paho.Client(CallbackAPIVersion.VERSION2, self._name, reconnect_on_failure=False)
         client.tls_set_context(self._tls)
         client.max_queued_messages_set(MAX_IN_PAHO)
+        client.max_inflight_messages_set(self._in_flight)
         try:
             await _dial(client, self._broker)
         except Exception as error:
@@ -123,6 +143,7 @@ class MqttLink:
             was_connected, self._earlier_bytes = self.connected, self.bytes_up_and_down()
             self._client, self._current_bytes = None, (0, 0)
             self._backlog.clear()
+            self._queued_bytes = 0
         if was_connected:
             self._tell(Disconnected())
 
@@ -135,7 +156,7 @@ class MqttLink:
         )
         while network.open and not self._ended:
             try:
-                await network.step()
+                await network.step(arrived)
             except Exception as error:  # paho lets some malformed packets raise
                 return f"sent what the MQTT client cannot read ({error!r})"
             while arrived and not self._ended:

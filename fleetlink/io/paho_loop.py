@@ -4,12 +4,14 @@ paho's own thread calls select(), which fails on a descriptor above 1,023. The t
 """
 
 import asyncio
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Sized
 from typing import Any
 
 from paho.mqtt import client as paho
 
 TICK_S = 1.0  # for the keep-alive, as in paho's own loop
+PACKETS_AT_ONCE = 64  # in one step; at most 8 MB
 
 
 class PahoLoop:
@@ -32,12 +34,20 @@ class PahoLoop:
     def open(self) -> bool:
         return self._socket is not None
 
-    async def step(self) -> None:
+    async def step(self, arrived: Sized) -> None:
+        """It reads on for as long as the client's callbacks add to `arrived`."""
         await asyncio.sleep(0)  # a steady stream of packets must not starve the loop's other work
         await self._stir.wait()
         self._stir.clear()
-        for work in (self._client.loop_read, self._client.loop_write, self._client.loop_misc):
-            work()
+        before = -1
+        while before < len(arrived) < PACKETS_AT_ONCE:
+            before = len(arrived)
+            self._client.loop_read()
+        if self._client.want_write():
+            self._cork(True)
+            self._client.loop_write()
+            self._cork(False)
+        self._client.loop_misc()
         if self.open:
             if self._client.want_write():
                 self._loop.add_writer(self._socket, self._stir.set)
@@ -54,6 +64,11 @@ class PahoLoop:
             self._let_go()
             stalled.close()
         self._client.on_socket_close = None
+
+    def _cork(self, corked: bool) -> None:
+        """paho writes each packet by itself. This way they share segments, and wake the broker once."""
+        if self.open:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
 
     def _tick(self) -> None:
         self._stir.set()

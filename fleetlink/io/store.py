@@ -12,6 +12,8 @@ from fleetlink.io.files import disk_problem
 STORED_FORMAT = 1
 """Of a unit's or a fleet's whole folder."""
 UNIT_PAGE_BYTES = 1024  # a transaction rewrites four or five pages, however little it changes
+_DELETE = "DELETE FROM state WHERE key = ?"
+_PUT = "INSERT INTO state VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET written_at_s = ?2, value = ?3"
 
 
 def _connect(path: Path, options: str, first: str = "") -> tuple[sqlite3.Connection, int]:
@@ -109,12 +111,12 @@ class StateStore(Mapping[str, bytes]):
 
     def change(self, changes: Mapping[str, bytes | None]) -> None:
         """All or nothing. None deletes a key."""
+        now_s, keys = time.time(), sorted(changes)  # in the index's order, so each page is visited once
         with self._transaction("IMMEDIATE"):
-            for key, value in changes.items():
-                if value is None:
-                    self._database.execute("DELETE FROM state WHERE key = ?", (key,))
-                else:
-                    self._database.execute("REPLACE INTO state VALUES (?, ?, ?)", (key, time.time(), value))
+            self._database.executemany(_DELETE, ((key,) for key in keys if changes[key] is None))
+            self._database.executemany(
+                _PUT, ((key, now_s, value) for key in keys if (value := changes[key]) is not None)
+            )
 
     def amend(self, key: str, value: bytes) -> None:
         """The key keeps the time at which it was written."""

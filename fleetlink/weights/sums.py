@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleetlink.weights.codec import norm
 from fleetlink.weights.layout import Parts, Vector
 
 _ONE = 2.0**28  # finer than float32 near 0.1, yet half a million of the largest values fit in int64
 _BLOCK = 8192  # values; their temporary copies stay in the processor's cache
+_SPARSE = 0.25  # with a smaller share of non-zero values, it is quicker to pick them out
 
 
 def norms_of(parts: Parts) -> dict[str, float]:
@@ -24,6 +26,12 @@ def clipped(parts: Parts, limits: Mapping[str, float], norms: Mapping[str, float
     return parts | {name: parts[name] * np.float32(limits[name] / norms[name]) for name in long}
 
 
+def _fixed_point(values: Vector, weight: float) -> NDArray[np.int64]:
+    scaled = values.astype(np.float64)
+    scaled *= weight * _ONE
+    return np.rint(scaled, out=scaled).astype(np.int64)
+
+
 class FixedPointSum:
     """Integers, so the order in which cars arrive changes no bit."""
 
@@ -31,10 +39,13 @@ class FixedPointSum:
         self._total = np.zeros(size, np.int64)
 
     def add(self, values: Vector, weight: float = 1.0) -> None:
+        is_set = values != 0
+        if np.count_nonzero(is_set) < _SPARSE * values.size:
+            positions = np.flatnonzero(is_set)
+            self._total[positions] += _fixed_point(values.take(positions), weight)
+            return
         for start in range(0, values.size, _BLOCK):
-            scaled = values[start : start + _BLOCK].astype(np.float64)
-            scaled *= weight * _ONE
-            self._total[start : start + _BLOCK] += np.rint(scaled, out=scaled).astype(np.int64)
+            self._total[start : start + _BLOCK] += _fixed_point(values[start : start + _BLOCK], weight)
 
     def merge(self, other: "FixedPointSum") -> None:
         self._total += other._total

@@ -34,10 +34,11 @@ def enrol(local: LocalFleet, cars: int) -> tuple[dict[str, Keys], Replica]:
         return keys, Replica.read(store)
 
 
-def start_epc(local: LocalFleet, cars: int, patience_s: float) -> None:
+def start_epc(local: LocalFleet, cars: int, patience_s: float, workers: int = 0) -> None:
     """Its round closes as soon as every car is in it."""
     rounds = {"min_vehicles": cars, "min_interval_s": 0, "deadline_s": patience_s}
-    local.start_epc({"dashboard.port": 0, **{f"rounds.{key}": value for key, value in rounds.items()}})
+    settings = {f"rounds.{key}": value for key, value in rounds.items()}
+    local.start_epc({"dashboard.port": 0, **settings} | ({"intake.workers": workers} if workers else {}))
 
 
 async def until(condition: Callable[[], bool], what: str, local: LocalFleet, patience_s: float) -> None:

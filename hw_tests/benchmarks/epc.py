@@ -1,4 +1,8 @@
-"""A real EPC behind Mosquitto, given one signed update and one report from each of many cars."""
+"""A real EPC behind Mosquitto, given one signed update and one report from each of many cars.
+
+A car's update costs the check of two signatures, its sum, its part in the round's close, and a signed answer.
+Its report costs the check of one signature, storage, and another signed answer.
+"""
 
 import asyncio
 import time
@@ -7,6 +11,9 @@ from pathlib import Path
 
 from agent.benchmark.rehearsal import cpu_s, peak_mib
 from epc_server.admin.certificates import Authority
+from epc_server.admin.mosquitto import CONFIG_FILE
+from epc_server.core.epc import TICK_S
+from fleetlink.io.event_log import log_files
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
 from fleetlink.protocol.effects import Publish
@@ -14,37 +21,64 @@ from fleetlink.protocol.events import Delivered, Event
 from fleetlink.transport import topics
 from hw_tests.benchmarks import crowd
 from hw_tests.benchmarks.targets import Figures, Target, ratio
+from hw_tests.benchmarks.usage import family
 from hw_tests.benchmarks.workload import MODEL
 from hw_tests.local_fleet import BROKER, EPC, LocalFleet
 
 CROWD = "crowd"
 """One connection that speaks for every car. The benchmark's own broker is set up to allow that."""
 _CROWD_RULES = f"\nuser {CROWD}\ntopic write {topics.up('+')}\ntopic read {topics.down('+')}\n"
+_NO_QUEUE_LIMITS = "max_queued_messages 0\nmax_queued_bytes 0\n"  # the crowd sends nothing twice
 PATIENCE_S = 1800.0
+SENT_AT_ONCE = 1000
 
 
-def measure(folder: Path, cars: int, mosquitto: str) -> Figures:
+def measure(folder: Path, cars: int, mosquitto: str, workers: int = 0) -> Figures:
     with LocalFleet(folder, MODEL, mosquitto) as local:
         keys, replica = crowd.enrol(local, cars)
-        with (local.fleet.broker / "acl").open("a") as rules:
-            rules.write(_CROWD_RULES)
+        for file, more in (("acl", _CROWD_RULES), (CONFIG_FILE, _NO_QUEUE_LIMITS)):
+            with (local.fleet.broker / file).open("a") as settings:
+                settings.write(more)
         (folder / CROWD).mkdir(mode=0o700)
         Authority.load(local.fleet.keys).equip(folder / CROWD, CROWD)
         updates, reports = list(crowd.updates(keys, replica)), list(crowd.reports(keys, replica))
-        figures = asyncio.run(_one_round(local, cars, updates, reports))
+        figures = asyncio.run(_one_round(local, cars, workers, updates, reports))
     crowd.check_one_round(local, cars)
-    return figures
+    return figures | {"log_bytes": sum(file.stat().st_size for file in log_files(local.fleet.logs))}
+
+
+def with_costs(figures: Figures) -> Figures:
+    """The EPC process's CPU time for one car, from the figures of this release or an earlier one."""
+    update_ms, report_ms = (1e3 * figures[key] / figures["cars"] for key in ("round_cpu_s", "reports_cpu_s"))
+    return figures | {"update_ms": update_ms, "report_ms": report_ms, "car_ms": update_ms + report_ms}
 
 
 def targets(figures: Figures) -> list[Target]:
-    of, sizes = partial(ratio, figures), f"{figures['large']['cars']:,} / {figures['small']['cars']:,} cars"
+    of, cars = partial(ratio, figures), figures["large"]["cars"]
+    sizes, tenfold = f"{cars:,} / {figures['small']['cars']:,} cars", f"{10 * cars:,} / {cars:,} cars"
     return [
-        Target(f"a round's time, {sizes}", of("large.round_s", "small.round_s"), 11),
-        Target(f"the EPC's peak memory, {sizes}", of("large.peak_mib", "small.peak_mib"), 1.2),
+        Target(f"a round's CPU time, {sizes}", of("large.round_cpu_s", "small.round_cpu_s"), 11),
+        Target("updates per CPU-second / the release's", of("release.update_ms", "large.update_ms"), None, 3),
+        Target("the same, each with a report", of("release.car_ms", "large.car_ms"), None, 3),
+        Target("updates a second by the clock / the release's", of("large.cars_per_s", "release.cars_per_s")),
+        Target("the same / Flower's FedAvg from memory", of("large.cars_per_s", "flower_fedavg.cars_per_s")),
+        Target(
+            "with workers: the EPC's CPU per update / the release's",
+            of("workers.update_ms", "release.update_ms"),
+            0.1,
+        ),
+        Target("the same, each with a report", of("workers.car_ms", "release.car_ms"), 0.1),
+        Target(
+            f"with workers: CPU of the EPC and its cluster, {tenfold}",
+            of("tenfold.all_cpu_s", "workers.all_cpu_s"),
+            11,
+        ),
     ]
 
 
-async def _one_round(local: LocalFleet, cars: int, updates: list[Publish], reports: list[Publish]) -> Figures:
+async def _one_round(
+    local: LocalFleet, cars: int, workers: int, updates: list[Publish], reports: list[Publish]
+) -> Figures:
     heard = {"all": 0, "down": 0}
 
     def tell(event: Event) -> None:
@@ -53,34 +87,48 @@ async def _one_round(local: LocalFleet, cars: int, updates: list[Publish], repor
 
     until = partial(crowd.until, local=local, patience_s=PATIENCE_S)
 
-    async def answered(messages: list[Publish]) -> tuple[float, float]:
-        heard["down"], began_s, began_cpu_s = 0, time.monotonic(), cpu_s(epc)
-        for message in messages:
-            link.publish(message.topic, message.payload)
+    async def answered(messages: list[Publish], then_s: float = 0) -> tuple[float, list[float]]:
+        """The time until every car has its answer, and each server's CPU time until `then_s` later."""
+        heard["down"], began_s, before_s = 0, time.monotonic(), list(map(cpu_s, servers))
+        for start in range(0, len(messages), SENT_AT_ONCE):
+            await until(lambda: link.queued < SENT_AT_ONCE, "the broker")
+            for message in messages[start : start + SENT_AT_ONCE]:
+                link.publish(message.topic, message.payload)
         await until(lambda: heard["down"] >= cars, "an answer to every car")
-        return time.monotonic() - began_s, cpu_s(epc) - began_cpu_s
+        took_s = time.monotonic() - began_s
+        await asyncio.sleep(then_s)
+        return took_s, [cpu_s(pid) - was_s for pid, was_s in zip(servers, before_s, strict=True)]
 
     local.start(BROKER)
-    link = MqttLink(local.address, CROWD, tls_context(local.folder / CROWD), tell)
+    link = MqttLink(local.address, CROWD, tls_context(local.folder / CROWD), tell, serves_fleet=True)
     running = asyncio.create_task(link.run())
     await until(lambda: link.connected, "Mosquitto")
     link.subscribe(topics.FLEET, True)
     link.subscribe(topics.down("+"), True)
-    crowd.start_epc(local, cars, PATIENCE_S)
-    await until(lambda: heard["all"] > 0, "the EPC")
-    epc, broker = local.processes[EPC].pid, local.processes[BROKER].pid
+    crowd.start_epc(local, cars, PATIENCE_S, workers)
+    await until(lambda: heard["all"] > 0, "the EPC")  # once it can hear them, it asks the cars to report
+    servers = [local.processes[BROKER].pid, *(each.pid for each in family(local.processes[EPC].pid))]
+    idle_mib = peak_mib(servers[1])
     round_s, round_cpu_s = await answered(updates)
-    figures = {
+    round_mib = peak_mib(servers[1])
+    reports_s, reports_cpu_s = await answered(reports, 2 * TICK_S)  # they are stored and logged by then
+    running.cancel()
+    broker, _, *cluster = (
+        {"round_cpu_s": for_round, "reports_cpu_s": for_reports, "peak_mib": peak_mib(pid)}
+        for pid, for_round, for_reports in zip(servers, round_cpu_s, reports_cpu_s, strict=True)
+    )
+    return {
         "cars": cars,
         "update_bytes": len(updates[0].payload),
         "round_s": round_s,
-        "round_cpu_s": round_cpu_s,
+        "round_cpu_s": round_cpu_s[1],
         "cars_per_s": cars / round_s,
-        "peak_mib": peak_mib(epc),
-    }
-    figures["reports_s"], figures["reports_cpu_s"] = await answered(reports)
-    running.cancel()
-    return figures | {
-        "peak_with_reports_mib": peak_mib(epc),
-        "broker": {"cpu_s": cpu_s(broker), "peak_mib": peak_mib(broker)},
+        "reports_s": reports_s,
+        "reports_cpu_s": reports_cpu_s[1],
+        "all_cpu_s": sum(round_cpu_s[1:] + reports_cpu_s[1:]),
+        "idle_mib": idle_mib,
+        "peak_mib": round_mib,
+        "peak_with_reports_mib": peak_mib(servers[1]),
+        "broker": broker,
+        "cluster": cluster,
     }

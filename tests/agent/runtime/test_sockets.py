@@ -183,13 +183,13 @@ def test_a_fault_in_the_core_is_not_taken_for_the_brokers(keys):
 
 
 def test_a_link_says_when_it_drops_messages_and_when_that_is_over(keys, monkeypatch):
-    monkeypatch.setattr(mqtt, "MAX_QUEUED", 10)
+    monkeypatch.setattr(mqtt, "MAX_QUEUED_BYTES", 10 * (mqtt.ENTRY_BYTES + len(b"fits")))
     port = free_port()
 
     async def scenario():
         async with dialling(keys, port) as (link, next_event):
             assert await next_event() == Connected()
-            for _ in range(mqtt.MAX_IN_PAHO + mqtt.MAX_QUEUED):
+            for _ in range(mqtt.MAX_IN_PAHO + 10):
                 link.publish(topics.up("car"), b"fits")
             assert link.problem is None
             link.publish(topics.up("car"), b"does not")
