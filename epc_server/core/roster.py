@@ -96,6 +96,7 @@ class Roster:
         self.present: dict[str, Presence] = {}
         self._unsaved: dict[str, bytes] = {}
         self._tallies = Tallies(stored, out)
+        self._unsaved_heard: dict[str, Heard] = {}
         self._heard: dict[str, Heard] = {}
 
     @property
@@ -146,7 +147,7 @@ class Roster:
         seen.heard_at_s, seen.learning, seen.round = now_s, report.learning, report.round
         seen.boot, seen.session, seen.count = report.boot, report.session, report.count
         trained, position = self._tallies.on_report(report), report.position if share_position else None
-        self._heard[report.vehicle] = Heard(
+        self._unsaved_heard[report.vehicle] = Heard(
             report.boot, report.role, report.head, report.link_bytes, trained, position
         )
         self._unsaved[report.vehicle] = pack(
@@ -185,12 +186,13 @@ class Roster:
         return kept if ours > theirs else None
 
     def take_heard(self) -> dict[str, Heard]:
-        """The latest report of each car that has sent one since the last call."""
+        """The latest saved report of each car that has sent one since the last call."""
         heard, self._heard = self._heard, {}
         return heard
 
     def forget_positions(self) -> None:
-        self._heard = {name: each._replace(position=None) for name, each in self._heard.items()}
+        for heard in (self._heard, self._unsaved_heard):
+            heard |= {name: each._replace(position=None) for name, each in heard.items()}
         for name, packed in (*stored_under(self._stored, "report/"), *self._unsaved.items()):
             if (report := unpack(packed, Report)).position is not None:
                 self._unsaved[name] = pack(msgspec.structs.replace(report, position=None))
@@ -251,4 +253,6 @@ class Roster:
         for name, report in self._unsaved.items():
             self._out.store(f"report/{name}", report)
         self._unsaved.clear()
+        self._heard |= self._unsaved_heard
+        self._unsaved_heard.clear()
         self._tallies.save()

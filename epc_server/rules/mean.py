@@ -3,6 +3,7 @@ import math
 from epc_server.rules.rule import Rule
 from fleetlink.config.fleet import Aggregation
 from fleetlink.weights.layout import Vector
+from fleetlink.weights.sparse import Sparse
 from fleetlink.weights.sums import FixedPointSum
 
 
@@ -18,6 +19,12 @@ class Mean(Rule):
 
     def add(self, mean: Vector, vehicles: float) -> None:
         self._sum.add(mean, vehicles)
+        self._weights.append(vehicles)
+
+    def add_sparse(self, mean: Sparse, vehicles: float) -> None:
+        if type(self).add is not Mean.add:  # a subclass's own must see every update
+            return super().add_sparse(mean, vehicles)
+        self._sum.add_sparse(mean, vehicles)
         self._weights.append(vehicles)
 
     def result(self) -> Vector:

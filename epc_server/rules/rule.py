@@ -3,6 +3,7 @@ from typing import ClassVar
 
 from fleetlink.config.fleet import Aggregation
 from fleetlink.weights.layout import Vector
+from fleetlink.weights.sparse import Sparse
 
 
 class Rule(ABC):
@@ -19,6 +20,10 @@ class Rule(ABC):
     @abstractmethod
     def add(self, mean: Vector, vehicles: float) -> None:
         """One sender's mean over this many cars."""
+
+    def add_sparse(self, mean: Sparse, vehicles: float) -> None:
+        """What the EPC calls. A rule may save time here by passing over the zeros."""
+        self.add(mean.dense(), vehicles)
 
     @abstractmethod
     def result(self) -> Vector: ...

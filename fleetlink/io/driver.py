@@ -56,17 +56,25 @@ class Driver(ABC, Generic[C]):
             case Log():
                 self.log.write(effect.event, **effect.fields)
 
-    def tell(self, event: object) -> bool:
-        """Whether the event was handled and its changes stored."""
+    def tell(self, *events: object) -> bool:
+        """Whether the events were handled and their changes stored. They share one wait for the disk."""
         if self._suspended:
             return False
         loop = asyncio.get_running_loop()
+        effects: list[Effect] = []
+        try:
+            with self.store.together():
+                for event in events:
+                    effects += (caused := self.core.handle(event, loop.time()))
+                    if caused and isinstance(caused[0], Store):
+                        self.store.change(caused[0].changes)
+        except sqlite3.OperationalError as error:
+            self._suspend(error, [effect for effect in effects if isinstance(effect, Store)])
+            return False
         with self.log.gathering():
-            for effect in self.core.handle(event, loop.time()):
+            for effect in effects:
                 if not isinstance(effect, Store):
                     self.carry_out(effect)
-                elif not self._store(effect):
-                    return False
         if self.core.wake_at_s < self._timer_at_s:
             if self._timer is not None:
                 self._timer.cancel()
@@ -124,19 +132,14 @@ class Driver(ABC, Generic[C]):
         except (Refused, KeyError) as error:
             raise UserError(f"{self.store.path} is damaged ({error}). Restore it from a backup.") from None
 
-    def _store(self, effect: Store) -> bool:
-        try:
-            self.store.change(effect.changes)
-        except sqlite3.OperationalError as error:
-            # The core is now ahead of the disk, so nothing that it says may leave.
-            self.log.write("storage_failed", reason=str(error))
-            self.storage_problem = f"a disk that can be written: {error}"
-            self._suspended = True
-            self.core = self._load()
-            size_bytes = sum(len(value or b"") for value in effect.changes.values())
-            asyncio.get_running_loop().call_later(RETRY_DISK_S, self._resume, size_bytes)
-            return False
-        return True
+    def _suspend(self, error: sqlite3.OperationalError, unstored: list[Store]) -> None:
+        """The core is now ahead of the disk, so nothing that it says may leave."""
+        self.log.write("storage_failed", reason=str(error))
+        self.storage_problem = f"a disk that can be written: {error}"
+        self._suspended = True
+        self.core = self._load()
+        size_bytes = sum(len(value or b"") for effect in unstored for value in effect.changes.values())
+        asyncio.get_running_loop().call_later(RETRY_DISK_S, self._resume, size_bytes)
 
     def _resume(self, size_bytes: int) -> None:
         """Only once the write that failed would fit. Else it would train and fail, again and again."""

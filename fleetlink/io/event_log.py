@@ -15,7 +15,7 @@ from fleetlink.io.files import write_atomically
 FILE_NAME = "events.jsonl"
 OLD_FILES = 9
 AT_ONCE_BYTES = 64 * 1024  # of lines that are written together
-_as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_as_json = json.JSONEncoder(check_circular=False).encode
 _ROUTINE = {
     *("attendance", "bytes", "contribution_sent", "drift_mixed", "heard", "neighbours", "position"),
     *("model_served", "run", "scores", "served", "starting", "unit", "update_counted", "update_sent"),

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from fleetlink.errors import UserError
@@ -41,6 +41,7 @@ class StateStore(Mapping[str, bytes]):
         if not path.is_file():
             raise UserError(f"{path} is missing. Restore it from a backup.")
         self.path = path
+        self._together = False
         self._open(path)
 
     def _open(self, path: Path) -> None:
@@ -112,7 +113,9 @@ class StateStore(Mapping[str, bytes]):
     def change(self, changes: Mapping[str, bytes | None]) -> None:
         """All or nothing. None deletes a key."""
         now_s, keys = time.time(), sorted(changes)  # in the index's order, so each page is visited once
-        with self._transaction("IMMEDIATE"):
+        with nullcontext() if self._together else self._database:
+            if not self._database.in_transaction:
+                self._database.execute("BEGIN IMMEDIATE")
             self._database.executemany(_DELETE, ((key,) for key in keys if changes[key] is None))
             self._database.executemany(
                 _PUT, ((key, now_s, value) for key in keys if (value := changes[key]) is not None)
@@ -143,11 +146,16 @@ class StateStore(Mapping[str, bytes]):
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         """Reads in this block see one state, whatever a running process writes meanwhile."""
-        with self._transaction("DEFERRED"):
+        self._database.execute("BEGIN DEFERRED")
+        with self._database:
             yield
 
     @contextmanager
-    def _transaction(self, kind: str) -> Iterator[None]:
-        self._database.execute(f"BEGIN {kind}")
-        with self._database:
-            yield
+    def together(self) -> Iterator[None]:
+        """The changes in this block are one transaction. Reads in it see them at once."""
+        self._together = True
+        try:
+            with self._database:
+                yield
+        finally:
+            self._together = False

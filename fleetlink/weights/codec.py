@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fleetlink.errors import Refused
 from fleetlink.weights.layout import Layout, Parts, Vector
+from fleetlink.weights.sparse import Sparse
 from fleetlink.wire import Magnitude, Message
 
 Codec = Literal["compact", "float32"]
@@ -84,27 +85,28 @@ def decode(coded: Exact | Quantised, size: int) -> Vector:
         values: Vector = np.frombuffer(coded.values, "<f4")
         check_values(values)
         return values
+    return _dequantised(coded, size).dense()
+
+
+def _dequantised(coded: Quantised, size: int) -> Sparse:
     products = np.frombuffer(_decompress(coded.multiples, size), np.int8).astype(np.float32)
     if coded.minus:
         if len(coded.minus) != -(-products.size // 8):
             raise Refused("wrong shape")
-        products *= 1 - 2 * np.unpackbits(np.frombuffer(coded.minus, np.uint8), count=products.size).view(
-            "i1"
-        )
+        minus = np.unpackbits(np.frombuffer(coded.minus, np.uint8), count=products.size).view(np.int8)
+        products *= 1 - 2 * minus
     products *= np.float32(coded.step)
     check_values(products)
     if not coded.gaps:
         if products.size != size:
             raise Refused("wrong shape")
-        return products
+        return Sparse(size, products)
     gaps = np.frombuffer(_decompress(coded.gaps, size), np.uint8)
     names_value = gaps != _SKIP
     positions = np.cumsum((gaps + names_value).astype(np.int64))[names_value] - 1
     if positions.size != products.size or (positions.size and positions[-1] >= size):
         raise Refused("wrong shape")
-    values = np.zeros(size, np.float32)
-    values[positions] = products
-    return values
+    return Sparse(size, products, positions)
 
 
 def check_values(values: Vector) -> None:
@@ -113,10 +115,19 @@ def check_values(values: Vector) -> None:
 
 
 def decode_parts(coded: Coded, layout: Layout) -> Parts:
-    travelling = layout.travelling
+    return {name: part.dense() for name, part in decode_sparse(coded, layout).items()}
+
+
+def decode_sparse(coded: Coded, layout: Layout) -> dict[str, Sparse]:
+    travelling, parts = layout.travelling, {}
     if not coded.keys() <= travelling.keys():
         raise Refused("made for another model")
-    return {name: decode(part, travelling[name].size) for name, part in coded.items()}
+    for name, part in coded.items():
+        size = travelling[name].size
+        parts[name] = (
+            _dequantised(part, size) if isinstance(part, Quantised) else Sparse(size, decode(part, size))
+        )
+    return parts
 
 
 def encode_parts(parts: Parts, residual: Coded, layout: Layout, codec: Codec) -> tuple[Coded, Coded]:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from fleetlink.weights.codec import norm
 from fleetlink.weights.layout import Parts, Vector
+from fleetlink.weights.sparse import Sparse
 
 _ONE = 2.0**28  # finer than float32 near 0.1, yet half a million of the largest values fit in int64
 _BLOCK = 8192  # values; their temporary copies stay in the processor's cache
-_SPARSE = 0.25  # with a smaller share of non-zero values, it is quicker to pick them out
 
 
 def norms_of(parts: Parts) -> dict[str, float]:
@@ -24,6 +24,13 @@ def clipped(parts: Parts, limits: Mapping[str, float], norms: Mapping[str, float
     norms = norms_of(parts) if norms is None else norms
     long = (name for name in parts if norms[name] > limits.get(name, math.inf))
     return parts | {name: parts[name] * np.float32(limits[name] / norms[name]) for name in long}
+
+
+def clipped_sparse(
+    parts: dict[str, Sparse], limits: Mapping[str, float], norms: Mapping[str, float]
+) -> dict[str, Sparse]:
+    long = (name for name in parts if norms[name] > limits.get(name, math.inf))
+    return parts | {name: parts[name].times(limits[name] / norms[name]) for name in long}
 
 
 def _fixed_point(values: Vector, weight: float) -> NDArray[np.int64]:
@@ -39,13 +46,14 @@ class FixedPointSum:
         self._total = np.zeros(size, np.int64)
 
     def add(self, values: Vector, weight: float = 1.0) -> None:
-        is_set = values != 0
-        if np.count_nonzero(is_set) < _SPARSE * values.size:
-            positions = np.flatnonzero(is_set)
-            self._total[positions] += _fixed_point(values.take(positions), weight)
-            return
         for start in range(0, values.size, _BLOCK):
             self._total[start : start + _BLOCK] += _fixed_point(values[start : start + _BLOCK], weight)
+
+    def add_sparse(self, part: Sparse, weight: float = 1.0) -> None:
+        if part.positions is None:
+            self.add(part.values, weight)
+        else:
+            np.add.at(self._total, part.positions, _fixed_point(part.values, weight))
 
     def merge(self, other: "FixedPointSum") -> None:
         self._total += other._total
