@@ -16,7 +16,7 @@ from fleetlink.transport import topics
 from fleetlink.transport.transfer import publish
 from fleetlink.wire import content_id, pack
 
-ACKNOWLEDGE_AT_ONCE, ACKNOWLEDGE_GAP_S = 250, 0.01  # so that cars are heard between a large round's answers
+ACKNOWLEDGE_AT_ONCE, ACKNOWLEDGE_GAP_S = 500, 0.05  # so that cars are heard between a large round's answers
 
 
 class Replies:
