@@ -17,6 +17,7 @@ from epc_server.folder.forgotten import FORGOTTEN, Eraser, forgotten
 from epc_server.folder.orders import SETTINGS_REFUSED, Orders
 from epc_server.runtime.attendance import Attendance
 from epc_server.runtime.erasure import Erased, LogLines, erase_records
+from epc_server.runtime.tuning import tune_process
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.driver import Driver
@@ -27,6 +28,7 @@ from fleetlink.io.store import StateStore
 from fleetlink.io.tls import tls_context
 from fleetlink.protocol.drops import LOG_GAP_S
 from fleetlink.protocol.effects import Effect, Log
+from fleetlink.protocol.events import Event
 from fleetlink.security.identity import EPC
 from fleetlink.wire import pack
 
@@ -61,6 +63,7 @@ class Server(Driver[Epc]):
         self._recorder = Attendance(self.log, store)
         self._shown = LiveState(fleet)
         self._changes_seen: int | None = None
+        self._arrived: list[Event] = []
         self.log.eraser = Eraser(forgotten(store))
 
     def build(self) -> Epc:
@@ -73,6 +76,7 @@ class Server(Driver[Epc]):
         super().carry_out(effect)
 
     async def serve(self) -> None:
+        tune_process()
         broker = self.settings.broker
         address = BrokerAddress.parse(broker.address)
         tls = tls_context(self._fleet.keys)
@@ -100,7 +104,7 @@ class Server(Driver[Epc]):
             if self.settings.dashboard.enabled:
                 dashboard = serve_dashboard(self._fleet, self.settings.dashboard, self._shown)
                 self.log.write("dashboard", **running.enter_context(dashboard))
-            self.mqtt = MqttLink(address, EPC, tls, self.tell, serves_fleet=True)
+            self.mqtt = MqttLink(address, EPC, tls, self._on_link_event, serves_fleet=True)
             await self.run(self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core))
             self._recorder.look(self.core)
             self.log.write("stopped")
@@ -145,6 +149,16 @@ class Server(Driver[Epc]):
         self._shown.start_over()
         with suppress(sqlite3.OperationalError):  # then the order still waits
             self.store.change({FORGOTTEN + name: pack(erased)})
+
+    def _on_link_event(self, event: Event) -> None:
+        """What arrives together is stored together."""
+        if not self._arrived:
+            asyncio.get_running_loop().call_soon(self._tell_arrived)
+        self._arrived.append(event)
+
+    def _tell_arrived(self) -> None:
+        arrived, self._arrived = self._arrived, []
+        self.tell(*arrived)
 
     def _is_revoked(self, name: str) -> bool:
         return name in self.core.replica.policy.revoked

@@ -24,6 +24,7 @@ from hw_tests.benchmarks.targets import Figures, Target, ratio
 from hw_tests.benchmarks.usage import family
 from hw_tests.benchmarks.workload import MODEL
 from hw_tests.local_fleet import BROKER, EPC, LocalFleet
+from hw_tests.studies.table import table
 
 CROWD = "crowd"
 """One connection that speaks for every car. The benchmark's own broker is set up to allow that."""
@@ -31,6 +32,7 @@ _CROWD_RULES = f"\nuser {CROWD}\ntopic write {topics.up('+')}\ntopic read {topic
 _NO_QUEUE_LIMITS = "max_queued_messages 0\nmax_queued_bytes 0\n"  # the crowd sends nothing twice
 PATIENCE_S = 1800.0
 SENT_AT_ONCE = 1000
+_LABELS = {"release": "the release", "large": "one process", "workers": "workers", "tenfold": "workers"}
 
 
 def measure(folder: Path, cars: int, mosquitto: str, workers: int = 0) -> Figures:
@@ -74,6 +76,24 @@ def targets(figures: Figures) -> list[Target]:
             11,
         ),
     ]
+
+
+def costs_table(figures: Figures) -> str:
+    rows = [
+        [
+            label,
+            f"{each['cars']:,}",
+            *(f"{each[key]:.3f}" for key in ("update_ms", "report_ms")),
+            f"{each['cars_per_s']:,.0f}",
+            f"{each['peak_with_reports_mib']:,.0f}",
+        ]
+        for key, label in _LABELS.items()
+        if (each := figures[key])
+    ]
+    if flower := figures["flower_fedavg"]:
+        rows.append(["Flower's FedAvg, from memory", "", "", "", f"{flower['cars_per_s']:,.0f}"])
+    header = ["EPC", "cars", "CPU ms per update", "per report", "updates a second", "peak MiB"]
+    return table("The EPC's own process", header, rows)
 
 
 async def _one_round(
