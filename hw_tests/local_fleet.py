@@ -39,15 +39,22 @@ def free_port(kind: int = socket.SOCK_STREAM) -> int:
 class LocalFleet:
     """Use it in a `with` block, from the main thread. With `mosquitto`, that program is the broker."""
 
-    def __init__(self, folder: Path, model: ModelSpec, mosquitto: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        model: ModelSpec,
+        mosquitto: str | None = None,
+        broker: BrokerAddress | None = None,
+    ) -> None:
+        """`broker` is one that the caller runs."""
         require("amqtt", "prometheus_client")
         self.folder = folder
-        self.address = BrokerAddress("127.0.0.1", free_port())
+        self.address = broker or BrokerAddress("127.0.0.1", free_port())
         self.v2v_link = f"udp://lo:{free_port(socket.SOCK_DGRAM)}"
         self.units: dict[str, UnitFolder] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._commands: dict[str, list[str]] = {}
-        create_fleet(folder / "fleet", model, self.address, embedded=mosquitto is None)
+        create_fleet(folder / "fleet", model, self.address, embedded=not (mosquitto or broker))
         self.fleet = Fleet.open(folder / "fleet")
         if mosquitto is not None:
             write_config(self.fleet, self.fleet.broker)

@@ -41,7 +41,7 @@ class Ticket(NamedTuple):
 
 async def dial(address: str, ticket: Ticket) -> Cable:
     try:
-        host, port = BrokerAddress.parse(f"mqtts://{address.strip()}")
+        host, port, _ = BrokerAddress.parse(f"mqtts://{address.strip()}")
     except ValueError:
         raise UserError(f"{address!r} is not HOST:PORT. Copy the whole command from the bench.") from None
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

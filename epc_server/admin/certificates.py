@@ -88,6 +88,14 @@ class Authority:
         return builder.sign(self.key, SHA256()).public_bytes(Encoding.PEM)
 
 
+def nodes_key(hosts: Iterable[str]) -> bytes:
+    """For the links among a broker's nodes: a certificate that trusts only itself, and its key."""
+    key, name = new_tls_key(), _name("broker nodes")
+    addresses = x509.SubjectAlternativeName([_address(host) for host in hosts])
+    builder = _builder(name, name, key.public_key()).add_extension(addresses, critical=False)
+    return builder.sign(key, SHA256()).public_bytes(Encoding.PEM) + private_pem(key)
+
+
 def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 

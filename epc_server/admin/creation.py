@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from epc_server.admin import nats
 from epc_server.admin.certificates import Authority
 from epc_server.core.founding import card_entry, found_fleet, unit_state
 from epc_server.folder.fleet import Fleet
@@ -75,7 +76,7 @@ def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded:
         authority = Authority.create(fleet.keys)
         authority.equip(fleet.keys, EPC)
         fleet.broker.mkdir(mode=0o700)
-        authority.equip(fleet.broker, "fleet broker", hosts=(address.host, "localhost", "127.0.0.1", "::1"))
+        authority.equip(fleet.broker, "fleet broker", hosts=(*address.hosts, "localhost", "127.0.0.1", "::1"))
         policy = Policy(fleet.settings().for_cars(), model)
         StateStore.create(
             fleet.state_file, found_fleet(fleet.epc_keys(), policy, layout, encoder), page_bytes=4096
@@ -91,6 +92,8 @@ def enroll(fleet: Fleet, name: str, path: Path, request: EnrolmentRequest | None
             f"starting with a letter or digit, and not {EPC!r}."
         )
     address = BrokerAddress.parse(fleet.settings().broker.address)
+    if address.nodes:
+        nats.check_names([name])
     with fleet.store() as store:
         fleet_replica(store)  # a damaged one is refused by name
         barred = revoked(store)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from epc_server.folder.fleet import Fleet, fleet_argument
+from fleetlink.config.address import BrokerAddress
 
 
 @click.command()
@@ -20,15 +21,19 @@ from epc_server.folder.fleet import Fleet, fleet_argument
 )
 def command(fleet: Fleet, name: str, out: Path, request_file: Path | None) -> None:
     """Make a car's folder: its keys, settings and the fleet's encoder."""
+    from epc_server.admin import nats
     from epc_server.admin.creation import enroll
     from fleetlink.io.unit_keys import read_request
 
-    if request_file is not None:
-        request = read_request(request_file)
-        enroll(fleet, name, out, request)
+    request = None if request_file is None else read_request(request_file)
+    enroll(fleet, name, out, request)
+    if request is not None:
         click.echo(f"Enrolled {name}, with the fingerprint {request.fingerprint}.")
         click.echo(f"Next: take {out} to the unit, and add it to the folder there: cp -a {out.name}/. UNIT")
-        return
-    enroll(fleet, name, out)
-    click.echo(f"Enrolled {name}. {out} holds its private keys: move it to the unit, and keep no copy.")
-    click.echo(f"Next: vehicle-agent add-data TASK PATH --home {out}, then vehicle-agent start --home {out}")
+    else:
+        click.echo(f"Enrolled {name}. {out} holds its private keys: move it to the unit, and keep no copy.")
+        click.echo(
+            f"Next: vehicle-agent add-data TASK PATH --home {out}, then vehicle-agent start --home {out}"
+        )
+    if BrokerAddress.parse(fleet.settings().broker.address).nodes:
+        click.echo(f"The broker does not know it yet: {nats.TO_UPDATE}")

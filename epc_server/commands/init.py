@@ -34,7 +34,7 @@ def command(
         address = BrokerAddress.parse(broker or str(BrokerAddress(host or "127.0.0.1", port or DEFAULT_PORT)))
     except ValueError as error:
         raise UserError(str(error)) from None
-    if broker and address != BrokerAddress((host or address.host).lower(), port or address.port):
+    if broker and (address.host, address.port) != ((host or address.host).lower(), port or address.port):
         raise UserError("--broker already says what the cars dial. Leave out --host and --port.")
     spec = load_model(model, seed)
     layout = create_fleet(folder, spec, address, embedded=broker is None)
@@ -44,7 +44,9 @@ def command(
     lines = [*pretrained_summary(fleet.model()), *round_costs(layout, settings)]
     click.echo("\n".join(lines))
     click.echo(f"Cars will dial {address}; the broker listens on {settings.broker.bind}.")
-    if broker:
+    if address.nodes:
+        click.echo(f"For NATS, once cars are enrolled, run: epc-server broker-config {folder} --out DIR")
+    elif broker:
         write_config(fleet, fleet.broker)
         click.echo(f"For Mosquitto, run: {shlex.join(start_command(fleet.broker))}")
     click.echo(f"Next: epc-server enroll {folder} NAME --out UNIT")

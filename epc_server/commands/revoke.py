@@ -1,6 +1,7 @@
 import click
 
 from epc_server.folder.fleet import Fleet, fleet_argument
+from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 
 
@@ -9,6 +10,7 @@ from fleetlink.errors import UserError
 @click.argument("name")
 def command(fleet: Fleet, name: str) -> None:
     """Shut a car out of the fleet for good."""
+    from epc_server.admin import nats
     from epc_server.admin.mosquitto import reload_mosquitto, write_config
     from epc_server.folder.orders import REVOKED
     from epc_server.runtime.server import give_order
@@ -18,7 +20,10 @@ def command(fleet: Fleet, name: str) -> None:
             raise UserError(f"no car named {name!r} is enrolled in {fleet.path}. See `epc-server status`.")
     give_order(fleet, {REVOKED + name: b""})
     click.echo(f"Revoked {name}. The EPC and the other cars ignore it from now on.")
-    if not fleet.settings().broker.embedded:
+    broker = fleet.settings().broker
+    if BrokerAddress.parse(broker.address).nodes:
+        click.echo(f"To bar it from the broker: {nats.TO_UPDATE}")
+    elif not broker.embedded:
         write_config(fleet, fleet.broker)
         click.echo(
             "Mosquitto has been told to bar it too."

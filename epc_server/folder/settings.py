@@ -10,14 +10,15 @@ from fleetlink.config.settings import Positive, Section
 
 class Broker(Section, frozen=True):
     address: str = "mqtts://127.0.0.1:8883"
-    """What the cars dial."""
+    """What the cars dial. A [clustered broker](cluster.md) is `mqtts+cluster://HOST,HOST,HOST:PORT`."""
     embedded: bool = True
     """Whether `epc-server start` runs the broker itself."""
     bind: str = "127.0.0.1"
     """The address on which the broker listens. `0.0.0.0` is every interface."""
 
     def __post_init__(self) -> None:
-        BrokerAddress.parse(self.address)
+        if BrokerAddress.parse(self.address).nodes and self.embedded:
+            raise ValueError("the embedded broker is no cluster. Set embedded = false")
 
 
 class Storage(Section, frozen=True):

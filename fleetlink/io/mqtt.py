@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import secrets
 import socket
 import ssl
 import struct
@@ -17,7 +18,7 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from fleetlink.config.address import BrokerAddress
+from fleetlink.config.address import CLUSTERED, BrokerAddress
 from fleetlink.io.paho_loop import PahoLoop
 from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
 from fleetlink.transport import topics
@@ -29,6 +30,7 @@ FLEET_QUEUED_BYTES = 512 << 20  # a round's acknowledgements for a million cars
 ENTRY_BYTES = 200  # what it takes to queue a message, beside its payload
 MAX_IN_PAHO = 256  # messages; it takes kilobytes to hold one, so the rest wait here
 MAX_IN_FLIGHT = 20  # of those, so that on a slow line a ping is never far behind
+MAX_UNWRITTEN_BYTES = 64 << 10  # three seconds of a poor cellular link
 _PACKET_HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 _TCP_INFO = struct.Struct("=128xQII56xQ")  # linux/tcp.h: bytes_received, segs_out, segs_in, bytes_sent
 
@@ -49,11 +51,13 @@ class MqttLink:
         self._in_flight = 0 if serves_fleet else MAX_IN_FLIGHT  # 0 is all that paho holds
         self._queued_bytes = 0
         self._broker = broker
-        self._name = name
+        # NATS lets any car take any client's id, which throws that client off. So ours cannot be guessed.
+        self._client_id = secrets.token_hex(11) if broker.nodes else name
         self._tls = tls
         self._tell = tell
         self._client: paho.Client | None = None
         self._backlog: deque[tuple[str, bytes]] = deque()
+        self._unwritten_bytes = 0
         self._earlier_bytes = (0, 0)
         self._current_bytes = (0, 0)
         self._allowed, self._stir = asyncio.Event(), asyncio.Event()
@@ -93,7 +97,7 @@ class MqttLink:
 
     def subscribe(self, topic: str, wanted: bool) -> None:
         if self._client is not None and wanted:
-            self._client.subscribe(topic, _qos(topic))
+            self._client.subscribe(topic, _qos(topic, self._broker))
         elif self._client is not None:
             self._client.unsubscribe(topic)
 
@@ -114,13 +118,22 @@ class MqttLink:
 
     def _feed(self) -> None:
         while self._backlog and self._client is not None:
+            if self._broker.nodes and not self._has_room(self._client):
+                return
             topic, payload = self._backlog[0]
-            if self._client.publish(topic, payload, _qos(topic)).rc == paho.MQTT_ERR_QUEUE_SIZE:
+            if self._client.publish(topic, payload, _qos(topic, self._broker)).rc == paho.MQTT_ERR_QUEUE_SIZE:
                 return
             self._backlog.popleft()
             self._queued_bytes -= ENTRY_BYTES + len(payload)
             if not self._backlog:
                 self.problem = None
+
+    def _has_room(self, client: paho.Client) -> bool:
+        """paho sets no limit at QoS 0, and on a slow line a ping must not wait behind all that we have."""
+        held = self._unwritten_bytes if client.want_write() else 0
+        if held < MAX_UNWRITTEN_BYTES:
+            self._unwritten_bytes = held + len(self._backlog[0][1])
+        return held < MAX_UNWRITTEN_BYTES
 
     def _note_bytes(self, connection: Any) -> None:
         self._current_bytes = _carried(connection) or self._current_bytes
@@ -128,7 +141,7 @@ class MqttLink:
     async def _connection(self) -> None:
         """Whatever ends it, `problem` then says what."""
         self._ended = False
-        client = paho.Client(CallbackAPIVersion.VERSION2, self._name, reconnect_on_failure=False)
+        client = paho.Client(CallbackAPIVersion.VERSION2, self._client_id, reconnect_on_failure=False)
         client.tls_set_context(self._tls)
         client.max_queued_messages_set(MAX_IN_PAHO)
         client.max_inflight_messages_set(self._in_flight)
@@ -151,6 +164,9 @@ class MqttLink:
         """Returns how the broker ended it. The core is told outside paho, so that its faults get out."""
         arrived: deque[ReasonCode | Delivered] = deque()
         client.on_connect = lambda _client, _data, _flags, reason, _properties: arrived.append(reason)
+        client.on_subscribe = lambda _client, _data, _id, reasons, _properties: arrived.extend(
+            reason for reason in reasons if reason.is_failure
+        )
         client.on_message = lambda _client, _data, got: arrived.append(
             Delivered(got.topic, bytes(got.payload))
         )
@@ -162,6 +178,8 @@ class MqttLink:
             while arrived and not self._ended:
                 if isinstance(event := arrived.popleft(), Delivered):
                     self._tell(event)
+                elif event.is_failure and self.connected:
+                    return "refuses a subscription. If it is NATS, its address must start with " + CLUSTERED
                 elif event.is_failure:
                     return f"refuses this identity ({event})"
                 else:
@@ -180,12 +198,14 @@ async def _dial(client: paho.Client, broker: BrokerAddress) -> None:
     dialled.set_running_or_notify_cancel()
 
     def connect() -> None:
-        try:
-            client.connect(broker.host, broker.port, KEEP_ALIVE_S)
-        except Exception as error:
-            dialled.set_exception(error)
-        else:
-            dialled.set_result(None)
+        for host in random.sample(broker.hosts, len(broker.hosts)):  # which spreads the cars over the nodes
+            try:
+                client.connect(host, broker.port, KEEP_ALIVE_S)
+            except Exception as error:
+                failure = error
+            else:
+                return dialled.set_result(None)
+        dialled.set_exception(failure)
 
     client.on_socket_open = lambda _client, _data, opened: _send_at_once(opened)
     threading.Thread(target=connect, daemon=True).start()
@@ -196,8 +216,12 @@ async def _dial(client: paho.Client, broker: BrokerAddress) -> None:
         raise
 
 
-def _qos(topic: str) -> int:
-    return 0 if topic.startswith(topics.V2V) else 1  # frames may be lost, as on a radio
+def _qos(topic: str, broker: BrokerAddress) -> int:
+    """Frames may be lost, as on a radio. So may the rest, which is sent again until it is answered.
+
+    NATS keeps each subscription of QoS 1 on one node, and it falls silent for good if that node dies.
+    """
+    return 0 if broker.nodes or topic.startswith(topics.V2V) else 1
 
 
 def _send_at_once(connection: Any) -> None:
