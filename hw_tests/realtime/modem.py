@@ -41,7 +41,7 @@ class RealModem(VirtualModem):
         if not (self.rates.up and self._network.broker_up):
             self._to_unit(Data(stream, b""))
             return
-        reader, writer = await asyncio.open_connection(*self._broker)
+        reader, writer = await asyncio.open_connection(self._broker.host, self._broker.port)
         up, down = (Pipe(self._clock, self._delay_s, rate) for rate in self.rates)
         self._calls[stream] = call = _Call(up, down, writer)
         call.reading = asyncio.create_task(self._read(stream, call, reader))

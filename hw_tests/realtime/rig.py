@@ -109,7 +109,9 @@ class Rig:
         tls = tls_context(self._scratch, server=True)
         largest = Replica.read(run.world.epc.stored).max_parcel_bytes
         self._stack.enter_context(
-            embedded_broker(*address, tls, lambda _name: False, max_parcel_bytes=lambda: largest)
+            embedded_broker(
+                address.host, address.port, tls, lambda _name: False, max_parcel_bytes=lambda: largest
+            )
         )
         through_broker = {name for name, unit in run.plan.units.items() if unit.v2v.kind == "mqtt"}
         simulated = through_broker.difference(real) if through_broker.intersection(real) else ()

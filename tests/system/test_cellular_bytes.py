@@ -102,7 +102,7 @@ async def on_a_private_loopback(folder):
         await until(lambda: sum(isinstance(event, Delivered) for event in heard) == 10)
 
     context = tls_context(folder / "broker", server=True)
-    with embedded_broker(*address, context, lambda _name: False, lambda _reason: None):
+    with embedded_broker(address.host, address.port, context, lambda _name: False, lambda _reason: None):
         for name, keys, act in [
             ("talk", "ours", talk),
             ("wrong fleet", "theirs", lambda link: until(lambda: link.problem)),

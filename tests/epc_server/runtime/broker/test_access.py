@@ -50,7 +50,7 @@ class Client:
         self.paho.on_subscribe = lambda *_: self.events.put("subscribed")
         self.paho.on_message = lambda *given: self.events.put((given[2].topic, given[2].payload))
         try:
-            self.paho.connect(*fleet.address)
+            self.paho.connect(fleet.address.host, fleet.address.port)
             self.paho.loop_start()
         except OSError:
             self.events.put(CLOSED)
