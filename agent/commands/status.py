@@ -29,6 +29,8 @@ def command(unit: UnitFolder, as_json: bool) -> None:
     rows = [
         (status["name"], f"{role} ({status['role']})" if status["running"] else "not running"),
         ("round", f"{status['round']}, encoder {status['encoder_sha256'][:12]}"),
+        ("record", status.get("record") or "none yet"),
+        ("fleet key", status.get("fleet_key", "unknown until the agent restarts")),
         (
             "updates",
             f"{status['updates_trained']} trained" + (", training now" if status["training"] else ""),

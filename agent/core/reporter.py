@@ -118,6 +118,8 @@ class Reporter:
             "members": sorted(self.election.members),
             "round": version.number,
             "encoder_sha256": version.sha256.hex(),
+            "record": version.record and version.record.hex(),
+            "fleet_key": self.identity.credentials.epc_key.hex(),
             "waiting_for": self._waiting_for(conditions, self.learner.problem, now_s) + [DISPUTE] * disputed,
             "neighbours": {
                 name: {

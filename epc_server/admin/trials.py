@@ -1,6 +1,7 @@
 """Archives a trial, and starts the next from a new seed."""
 
 import json
+import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from epc_server.admin.models import build_model, export_encoder
+from epc_server.admin.records import archive_finished_trials
 from epc_server.core.commands import RESTART
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.history import fleet_replica
@@ -39,6 +41,12 @@ def start_trial(fleet: Fleet, seed: int | None, overrides: Sequence[str]) -> tup
         archive = _archive(fleet, _newest(fleet))
     restart = RestartOrder(pack_parts(encoder), step=0, new_trial=True)
     give_order(fleet, {TRIAL: pack(TrialOrder(seed, tuple(overrides))), RESTART: pack(restart), PAUSED: None})
+    try:
+        archive_finished_trials(fleet)
+    except (OSError, sqlite3.OperationalError) as error:
+        raise UserError(
+            f"the new trial has begun, but the last one's record stays in state.db until the next: {error}"
+        ) from None
     return archive, replica.version.trial + 1, seed
 
 

@@ -30,7 +30,7 @@ def command(fleet: Fleet, name: str) -> None:
     if erased.problem:
         raise UserError(f"{name} is only partly erased: {erased.problem}. Mend that, and run this again.")
     click.echo(f"Erased {name} from {erased.records:,} stored records and {erased.events:,} logged events.")
-    for sentence in erase_from_archives(fleet.path, name):
+    for sentence in erase_from_archives(fleet.path, name, fleet.epc_keys()):
         click.echo(sentence)
     click.echo(
         "Its name and its certificate's serial number stay on the revocation list, to keep it shut out. "

@@ -12,7 +12,7 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import Version
 from fleetlink.security.identity import Keys, Signed
-from fleetlink.wire import Bytes32, Message, Number, Stored, Text, pack, unpack
+from fleetlink.wire import Bytes32, Message, Number, Text, pack, unpack
 
 RECORD = "record/"
 FLEET_KEY = "fleet_key"
@@ -57,6 +57,16 @@ class Entry(Message, frozen=True):
         deflated = zlib.compress(pack(list(map(Raw, receipts))), 1)
         return cls(keys.sign(Seal(link, digest(pack(stubs)))), deflated, stubs)
 
+    def open(self, fleet_key: bytes) -> tuple[Link, bytes]:
+        """Its link, and the link's hash."""
+        try:
+            seal = self.seal.verify(Seal, fleet_key)
+        except Refused:
+            raise Refused("it is not signed by the fleet's key") from None
+        if seal.stubs != digest(pack(self.stubs)):
+            raise Refused("the EPC has not signed for its erased receipts")
+        return unpack(seal.link, Link), digest(seal.link)
+
     def receipts(self) -> list[bytes]:
         """Each is a packed `Signed`."""
         inflater = zlib.decompressobj()
@@ -80,10 +90,6 @@ def digest(data: bytes) -> bytes:
 
 def entry_key(number: int) -> str:
     return f"{RECORD}{number:016}"
-
-
-def entry_keys(stored: Stored) -> list[str]:
-    return sorted(key for key in stored if key.startswith(RECORD))
 
 
 def recorded(

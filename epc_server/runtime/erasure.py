@@ -1,4 +1,4 @@
-"""Erases a car from the EPC's store, log and archives. Each step is safe to cut short, and to repeat."""
+"""Erases a car from the EPC's store, record, log and archives. Each step may be cut short, and repeated."""
 
 import json
 from collections.abc import Iterator
@@ -11,16 +11,27 @@ from epc_server.core.commands import RESTART
 from epc_server.core.scores import SCORES
 from epc_server.folder.forgotten import FORGOTTEN, Eraser
 from epc_server.folder.orders import PAUSED, REVOKED, TRIAL
-from epc_server.record.chain import RECORD
+from epc_server.record.chain import RECORD, entry_key
+from epc_server.record.forgetting import without_car
+from epc_server.record.sources import (
+    ARCHIVE_FILE,
+    PublicKeys,
+    Source,
+    read_archive,
+    stored_entries,
+    write_archive,
+)
 from epc_server.report.events import parse_events, read_events
-from fleetlink.errors import UserError
-from fleetlink.io.files import write_atomically
+from fleetlink.errors import Refused, UserError
+from fleetlink.io.files import replacing, write_atomically
 from fleetlink.io.store import StateStore
 from fleetlink.protocol.messages import Report
+from fleetlink.security.identity import Keys
 from fleetlink.wire import Message, pack, stored_under, unpack
 
 _SHUT_OUT_BY = (REVOKED, FORGOTTEN, "serial/")  # the certificate's serial is for Mosquitto's revocation list
 _NOT_OF_CARS = ("checkpoint/", "delta/", "history/", RECORD)  # a car may be called `encoder`, or by a number
+_STEP_BYTES = 1 << 18  # of the record, between which a running EPC gets its turn
 
 
 class Erased(Message, frozen=True):
@@ -47,6 +58,36 @@ def erase_records(store: StateStore, name: str) -> int:
     return len(own)
 
 
+class Receipts:
+    """The record's entries without a car. Those that cannot be read stay, and are named in `problem`."""
+
+    def __init__(self, name: str, keys: Keys, public: PublicKeys) -> None:
+        self._name, self._keys, self._public = name, keys, public
+        self.problem = ""
+
+    def __call__(self, number: int, entry: bytes) -> bytes:
+        try:
+            return without_car(entry, self._name, self._public.of, self._keys) or entry
+        except Refused:
+            self.problem = self.problem or f"round {number} of the record is damaged, and may still name it"
+            return entry
+
+    def erase_from(self, store: StateStore) -> Iterator[None]:
+        """Before the car's key goes. Yields between steps, and also takes the rounds that close meanwhile."""
+        done, is_behind = 0, True
+        while is_behind:
+            changes, size_bytes, is_behind = {}, 0, False
+            for number, entry in stored_entries(store, after=done):
+                if (erased := self(number, entry)) != entry:
+                    changes[entry_key(number)] = erased
+                done, size_bytes = number, size_bytes + len(entry)
+                if size_bytes > _STEP_BYTES:
+                    store.change(changes)
+                    changes, size_bytes, is_behind = {}, 0, True
+                    yield
+            store.change(changes)
+
+
 class LogLines:
     """A log's lines without a car. Those that do not name it stay byte for byte."""
 
@@ -68,14 +109,39 @@ class LogLines:
         return json.dumps(kept).encode() + b"\n" if kept else b""
 
 
-def erase_from_archives(fleet_folder: Path, name: str) -> Iterator[str]:
+def erase_from_archives(fleet_folder: Path, name: str, keys: Keys) -> Iterator[str]:
     """Also from any other report in the fleet's folder. Yields a sentence for each that held the car."""
     folders = {*fleet_folder.glob("trials/*/"), *(page.parent for page in fleet_folder.rglob("report.html"))}
     for folder in sorted(folder for folder in folders if folder.is_dir()):
-        if any([_erase_from_status(folder / "status.json", name), _erase_from_report(folder, name)]):
+        in_record, problem = _erase_from_record(folder / ARCHIVE_FILE, name, keys)
+        if any(
+            [in_record, _erase_from_status(folder / "status.json", name), _erase_from_report(folder, name)]
+        ):
             yield f"Rewrote {folder} without it."
+        if problem:
+            yield f"In {folder}, {problem}. Restore or delete {ARCHIVE_FILE}, and run this command again."
         if (folder / "report.html").exists() and not _has_its_log(folder):
             yield f"{folder} has no trial's events.jsonl to be rewritten from. Delete it if it shows {name}."
+
+
+def _erase_from_record(path: Path, name: str, keys: Keys) -> tuple[bool, str]:
+    """Whether it held the car, and what could not be erased."""
+    path.with_name(f".{path.name}.partial").unlink(missing_ok=True)
+    if not path.exists():
+        return False, ""
+    with path.open("rb") as old:
+        try:
+            source = read_archive(old)
+        except Refused:
+            return False, "the record cannot be read, and may still name it"
+        if name not in source.keys.cars:
+            return False, ""
+        receipts = Receipts(name, keys, source.keys)
+        others = {car: key for car, key in source.keys.cars.items() if car != name}
+        entries = ((number, receipts(number, entry)) for number, entry in source.entries)
+        with replacing(path) as new:
+            write_archive(new, Source(replace(source.keys, cars=others), entries))
+    return True, receipts.problem
 
 
 def _erase_from_status(path: Path, name: str) -> bool:

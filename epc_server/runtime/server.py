@@ -15,8 +15,9 @@ from epc_server.dashboard.state import LiveState
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.forgotten import FORGOTTEN, Eraser, forgotten
 from epc_server.folder.orders import SETTINGS_REFUSED, Orders
+from epc_server.record.sources import stored_record
 from epc_server.runtime.attendance import Attendance
-from epc_server.runtime.erasure import Erased, LogLines, erase_records
+from epc_server.runtime.erasure import Erased, LogLines, Receipts, erase_records
 from epc_server.runtime.tuning import tune_process
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
@@ -132,8 +133,10 @@ class Server(Driver[Epc]):
 
     async def _forget(self, name: str) -> None:
         """The order is answered last, so after a power cut it is carried out again."""
-        lines = LogLines(name)
+        lines, receipts = LogLines(name), Receipts(name, self._keys, stored_record(self.store).keys)
         try:
+            for _ in receipts.erase_from(self.store):
+                await asyncio.sleep(BREATH_S)
             try:
                 records = erase_records(self.store, name)
             finally:  # the core must not write back what it remembers
@@ -142,7 +145,7 @@ class Server(Driver[Epc]):
             for _ in self.log.rewrite(lines):
                 await asyncio.sleep(BREATH_S)
             self.store.scrub()
-            erased = Erased(records, lines.changed)
+            erased = Erased(records, lines.changed, receipts.problem)
         except (OSError, sqlite3.OperationalError) as error:
             erased = Erased(problem=str(error))
             self.log.write("forgetting_failed", reason=erased.problem)

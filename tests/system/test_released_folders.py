@@ -189,6 +189,7 @@ def test_the_stopped_folders_read_the_same(site, before):
         assert status["updates_trained"] == 7
     spent = before.units["private"]["privacy"]
     assert pick(site.unit_status("private")["privacy"], *spent) == spent and spent["epsilon"] > 0
+    assert "can check only what follows round 7" in site.today("epc-server audit @fleet")
     assert_samples_and_archive_are_whole(site, before)
     assert_predicts_no_worse(site, before, STORES, margin=0.01)
     [evaluated] = site.commands(TODAY, "vehicle-agent evaluate --json --home @plain")
@@ -223,6 +224,9 @@ def test_the_fleet_goes_on_where_the_release_stopped(site, before):
     reaches(10)
     assert {site.unit_status(unit)["encoder_sha256"] for unit in UNITS} == {before.fleet["encoder_sha256"]}
     site.wait_until(lambda: all(site.served_round(unit, "digits") > 7 for unit in UNITS), "today's models")
+    held = site.unit_status("plain")
+    said = site.today(f"epc-server audit @fleet --key {held['fleet_key']} --holds {held['record']}")
+    assert "verifies, from round 8 to 10" in said and "Rounds up to 7 were signed by a release" in said
     assert site.stop("epc", *UNITS) == [0, 0, 0]
     assert_predicts_no_worse(site, before, [(unit, "digits") for unit in UNITS], margin=0.05)
     decoder = site.decoder(TODAY, site.folder)

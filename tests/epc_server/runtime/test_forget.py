@@ -255,9 +255,10 @@ def test_a_running_fleet_forgets_a_car_that_goes_on_calling(tmp_path):
         number = local.epc_status()["round"]
         local.wait_until(lambda: local.epc_status()["round"] >= number + 2, "rounds to go on")
         local.wait_until(lambda: logged(fleet, "turned_away"), "the car to call again")
-        shown = dashboard()
+        shown, audited = dashboard(), run("audit", fleet.path)
         assert local.stop(EPC) == 0
     rounds = [each["round"] for each in json.loads(shown)["rounds"]]
+    assert "car-2" in audited and "erased by `forget`" in audited and GONE not in audited
     assert GONE not in shown and rounds == list(range(1, len(rounds) + 1)) and len(rounds) > number
     assert (holding(fleet.path, lat[GONE]), naming(fleet.path, GONE)) == (set(), [])
     assert {"state.db", "logs/events.jsonl"} <= holding(fleet.path, lat["car-2"])
