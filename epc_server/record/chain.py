@@ -1,9 +1,10 @@
 """What is stored for each version, and how it is linked to the one before."""
 
-import zlib
+from contextlib import suppress
 from hashlib import sha256
 from typing import ClassVar
 
+import zstandard
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -49,13 +50,13 @@ class Seal(Message, frozen=True):
 
 class Entry(Message, frozen=True):
     seal: Signed
-    deflated: bytes
+    compressed: bytes
     stubs: tuple[Stub, ...] = ()
 
     @classmethod
     def sealed(cls, keys: Keys, link: bytes, receipts: list[bytes], stubs: tuple[Stub, ...] = ()) -> "Entry":
-        deflated = zlib.compress(pack(list(map(Raw, receipts))), 1)
-        return cls(keys.sign(Seal(link, digest(pack(stubs)))), deflated, stubs)
+        compressed = zstandard.compress(pack(list(map(Raw, receipts))), 1)
+        return cls(keys.sign(Seal(link, digest(pack(stubs)))), compressed, stubs)
 
     def open(self, fleet_key: bytes) -> tuple[Link, bytes]:
         """Its link, and the link's hash."""
@@ -69,14 +70,11 @@ class Entry(Message, frozen=True):
 
     def receipts(self) -> list[bytes]:
         """Each is a packed `Signed`."""
-        inflater = zlib.decompressobj()
-        try:
-            packed = inflater.decompress(self.deflated, LARGEST_BYTES)
-        except zlib.error:
-            packed = b""
-        if not inflater.eof or inflater.unused_data:
-            raise Refused("its receipts cannot be read")
-        return list(map(bytes, unpack(packed, list[Raw])))
+        with suppress(zstandard.ZstdError, Refused):
+            if 0 <= zstandard.frame_content_size(self.compressed) <= LARGEST_BYTES:
+                packed = zstandard.ZstdDecompressor().decompress(self.compressed, allow_extra_data=False)
+                return list(map(bytes, unpack(packed, list[Raw])))
+        raise Refused("its receipts cannot be read")
 
     @property
     def link(self) -> Link:

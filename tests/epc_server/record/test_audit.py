@@ -72,7 +72,7 @@ def test_any_edit_is_found_at_its_round(eventful, data, archived, edit):
                 forged = Entry.sealed(STRANGER, pack(entry.link), others)
                 entries[number] = pack(replace(forged, seal=entry.seal) if edit == "drop" else forged)
         found = fault(fleet.path)
-    if found is None:  # deflate has bits that change nothing
+    if found is None:  # a compressed frame has bits that change nothing
         same = unpack(entries[number], Entry)
         assert (same.seal, same.receipts(), same.stubs) == (entry.seal, entry.receipts(), entry.stubs)
     elif edit == "cut" and index == 0:  # nothing tells where it began

@@ -18,7 +18,7 @@ def forget(fleet, name):
     return run("forget", fleet.path, name)
 
 
-def inflated(fleet):
+def unpacked(fleet):
     """All that the record holds, with its receipts unpacked."""
     everything = (fleet.path / "trials/0/record.bin").read_bytes()
     for archived in (True, False):
@@ -35,9 +35,9 @@ def test_the_chain_and_the_other_statements_stay(eventful, fleet, names, monkeyp
     before = audit(fleet.path)
     for name in names:
         traces = pack(name), eventful.cars[name][0].keys.signing_key
-        assert all(trace in inflated(fleet) for trace in traces)
+        assert all(trace in unpacked(fleet) for trace in traces)
         assert "trials/0" in forget(fleet, name).output
-        assert not any(trace in inflated(fleet) for trace in traces)
+        assert not any(trace in unpacked(fleet) for trace in traces)
         after = audit(fleet.path)
         assert (after["verified"], after["record"]) == (True, before["record"])
         for then, now in zip(before["trials"], after["trials"], strict=True):
@@ -64,7 +64,7 @@ def test_a_stolen_receipt_does_not_pass_for_forgotten_even_after_the_next_forget
     with_a_stub(fleet, lambda stub, key_of: stub.without(LONE, key_of))
     assert fault(fleet.path) == ("altered", 9)
     assert forget(fleet, HEAD).exit_code == 0
-    assert fault(fleet.path) == ("altered", 9) and pack(HEAD) not in inflated(fleet)
+    assert fault(fleet.path) == ("altered", 9) and pack(HEAD) not in unpacked(fleet)
 
 
 @pytest.mark.parametrize(("name", "found"), [(LONE, None), (HEAD, ("altered", 9))])
