@@ -62,7 +62,13 @@ def content_id(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:12]
 
 
+def keys_under(stored: Stored, prefix: str) -> list[str]:
+    """In order. A store with an index is asked, since a fleet's record adds a key with every round."""
+    search = getattr(stored, "keys_under", None)
+    return search(prefix) if search else sorted(key for key in stored if key.startswith(prefix))
+
+
 def stored_under(stored: Stored, prefix: str) -> Iterator[tuple[str, bytes]]:
     """The keys below `prefix`, without it, and their values, in key order."""
-    for key in sorted(key for key in stored if key.startswith(prefix)):
+    for key in keys_under(stored, prefix):
         yield key.removeprefix(prefix), stored[key]

@@ -11,7 +11,7 @@ from fleetlink.protocol.policy import PolicyStore
 from fleetlink.protocol.release import open_release
 from fleetlink.protocol.replica import Replica
 from fleetlink.weights.layout import Parts
-from fleetlink.wire import Stored, pack, unpack
+from fleetlink.wire import Stored, keys_under, pack, unpack
 
 HISTORY_BYTES = 512 << 20
 _PREFIX = "history/"
@@ -22,7 +22,7 @@ def history_key(number: int) -> str:
 
 
 def kept_numbers(stored: Stored) -> list[int]:
-    return sorted(int(key.removeprefix(_PREFIX)) for key in stored if key.startswith(_PREFIX))
+    return [int(key.removeprefix(_PREFIX)) for key in keys_under(stored, _PREFIX)]
 
 
 def open_kept(stored: Stored, number: int, newest: Replica | EncoderStore) -> tuple[Release, Parts]:

@@ -57,7 +57,7 @@ class Orders:
         self._store = store
         self._overrides = tuple(overrides)
         self._seen: object = None
-        self._cards = {key for key in store if key.startswith("card/")}
+        self._cards = set(store.keys_under("card/"))
         self._read_files()
 
     def policy(self) -> Policy:
@@ -79,7 +79,7 @@ class Orders:
         if state == self._seen:
             return
         self._seen = state
-        for key in sorted({key for key in self._store if key.startswith("card/")} - self._cards):
+        for key in sorted(set(self._store.keys_under("card/")) - self._cards):
             self._cards.add(key)
             yield Enrol(unpack(self._store[key], Card))
         try:

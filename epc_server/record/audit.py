@@ -162,7 +162,7 @@ class Audit:
     def _check_version(self, link: Link, record: bytes) -> None:
         try:
             signed = self.kept(link.number)
-            version = signed and signed.verify(Version, self._fleet_key())
+            version = None if signed is None else signed.verify(Version, self._fleet_key())
         except Refused:
             raise Refused("the fleet's copy of its version is not the one that was signed") from None
         if version is not None and (version.record, version.sha256) != (record, link.encoder_sha256):

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from epc_server.record.chain import FLEET_KEY, RECORD, entry_key
 from fleetlink.errors import Refused
 from fleetlink.security.identity import Card
-from fleetlink.wire import Bytes32, Message, Stored, pack, stored_under, unpack
+from fleetlink.wire import Bytes32, Message, Stored, keys_under, pack, stored_under, unpack
 
 ARCHIVE_FILE = "record.bin"
 _ENTRY_KEY = re.compile(RECORD + "([0-9]{16})")
@@ -47,7 +47,7 @@ def stored_record(stored: Stored) -> Source:
 
 
 def stored_entries(stored: Stored, after: int = 0) -> Entries:
-    numbers = sorted(int(match[1]) for match in map(_ENTRY_KEY.fullmatch, stored) if match)
+    numbers = [int(match[1]) for match in map(_ENTRY_KEY.fullmatch, keys_under(stored, RECORD)) if match]
     return ((number, stored[entry_key(number)]) for number in numbers if number > after)
 
 

@@ -100,6 +100,10 @@ class StateStore(Mapping[str, bytes]):
     def __len__(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM state").fetchone()[0])
 
+    def keys_under(self, prefix: str) -> list[str]:
+        query = "SELECT key FROM state WHERE key >= ? AND key < ? ORDER BY key"
+        return [key for (key,) in self._database.execute(query, (prefix, prefix + "\U0010ffff"))]
+
     def written_at_s(self, key: str) -> float:
         """By the wall clock."""
         return float(

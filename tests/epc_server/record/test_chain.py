@@ -7,13 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from epc_server.admin import records
-from epc_server.core.epc import Epc
 from epc_server.core.intake import check_contribution
 from epc_server.core.rounds import Round
 from epc_server.record.audit import Audit, Fault
 from epc_server.record.chain import RECORD, recorded
 from epc_server.record.leaves import leaves
 from epc_server.record.sources import stored_record
+from epc_server.runtime.server import Server
+from fleetlink.io.store import StateStore
 from fleetlink.protocol.effects import Effects, apply_changes
 from fleetlink.protocol.messages import Receipt, Version
 from tests.support.cars import contribution, keys, lone_cars, receipt
@@ -42,13 +43,17 @@ def test_an_entry_is_the_same_in_any_order_and_however_the_round_was_split():
     assert len(entries) == 1
 
 
-def test_the_epc_starts_without_reading_the_record(eventful):
-    class Watched(dict):
+def test_the_epc_starts_without_reading_or_listing_the_record(fleet):
+    class Watched(StateStore):
+        def __iter__(self):
+            raise AssertionError("it lists every key")
+
         def __getitem__(self, key):
             assert not key.startswith(RECORD)
             return super().__getitem__(key)
 
-    assert Epc(eventful.keys, eventful.policy, Watched(eventful.stored["epc"])).replica.version.number == 13
+    with Watched(fleet.state_file) as store:
+        assert Server(fleet, store).core.replica.version.number == 13
 
 
 def signed_chain(road, bases):
