@@ -17,6 +17,7 @@ from epc_server.runtime.server import Server
 from fleetlink.io.store import StateStore
 from fleetlink.protocol.effects import Effects, apply_changes
 from fleetlink.protocol.messages import Receipt, Version
+from hw_tests.chaos.storm import Storm
 from tests.support.cars import contribution, keys, lone_cars, receipt
 from tests.support.records import audit, fleet_of
 
@@ -119,3 +120,17 @@ def test_a_trial_that_could_not_be_archived_stays_in_the_store_until_the_next_tr
     assert audit(tmp_path) == audit(eventful.fleet.path)
     records.archive_finished_trials(records.Fleet(tmp_path))
     assert audit(tmp_path) == audit(eventful.fleet.path) and audit(tmp_path / "trials/0")["verified"]
+
+
+@pytest.mark.long
+def test_the_record_verifies_after_storms(tmp_path):
+    reasons = set()
+    for seed in range(30, 70):
+        storm = Storm(seed)
+        storm.run()
+        StateStore.create(tmp_path / "state.db", storm.world.epc.stored)
+        result = audit(tmp_path)
+        assert result["verified"] and result["trials"][0]["first_round"] <= 1, (seed, result)
+        reasons.update(*(trial["reissues"] for trial in result["trials"]))
+        (tmp_path / "state.db").unlink()
+    assert {"rollback", "restored from a backup"} <= reasons
