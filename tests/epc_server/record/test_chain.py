@@ -130,7 +130,7 @@ def test_the_record_verifies_after_storms(tmp_path):
         storm.run()
         StateStore.create(tmp_path / "state.db", storm.world.epc.stored)
         result = audit(tmp_path)
-        assert result["verified"] and result["trials"][0]["first_round"] <= 1, (seed, result)
+        assert result["verified"] and all("restored" in note for note in result["notes"]), (seed, result)
         reasons.update(*(trial["reissues"] for trial in result["trials"]))
         (tmp_path / "state.db").unlink()
     assert {"rollback", "restored from a backup"} <= reasons
