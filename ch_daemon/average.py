@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleetlink.protocol.contribution import check_and_clip
+from fleetlink.protocol.masking import Sums, add_to
 from fleetlink.protocol.messages import Contribution, Receipt, Version
 from fleetlink.protocol.weighing import OPPOSED, agreements, is_slight, stands_out, weight
 from fleetlink.weights.codec import Codec, Coded, encode_parts
@@ -24,6 +25,11 @@ def cluster_mean(
 ) -> ClusterMean:
     """Each part is averaged over the cars that trained it, by their weights. Each update has its receipt."""
     base = next(iter(updates.values())).base.peek(Version)
+    if base.masking is not None:  # the head can only add them
+        total: Sums = {}
+        for update in updates.values():
+            add_to(total, base.masking.unpack(update.parts, layout))
+        return ClusterMean(base.masking.pack(total, layout), {}, list(updates))
     receipts = {key: update.receipts[0].peek(Receipt) for key, update in updates.items()}
     values = {key: check_and_clip(update, layout) for key, update in updates.items()}
     if base.evidence_caps:

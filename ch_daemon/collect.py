@@ -49,6 +49,8 @@ class HeldUpdate:
 
 
 def _measure(update: Contribution, layout: Layout) -> Norms:
+    if (terms := update.base.peek(Version).masking) is not None:
+        return dict.fromkeys(terms.unpack(update.parts, layout), 0.0)
     return measure_and_clip(update, layout)[1]
 
 

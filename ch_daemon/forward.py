@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.masking import is_masked
 from fleetlink.protocol.messages import (
-    LINEAGE_ENDED,
+    BLAMELESS,
     MAX_PENDING,
     Contribution,
     ContributionParcel,
@@ -73,6 +74,12 @@ class Forwarder:
                     bytes=len(pending.parcel),
                 )
 
+    def drop_own_clear_updates(self, reason: str) -> None:
+        for key, pending in list(self._pending.items()):
+            parts = unpack(pending.parcel, ContributionParcel).contribution.peek(Contribution).parts
+            if self._identity.name in pending.vehicles and not is_masked(parts):
+                self._drop(key, reason)
+
     def on_verdict(self, verdict: Verdict) -> None:
         if (pending := self._pending.get(verdict.contribution)) is None:
             return
@@ -83,7 +90,7 @@ class Forwarder:
             for update in pending.updates_in_it:
                 self.add(update)
         else:
-            self.refusal = "" if verdict.reason == LINEAGE_ENDED else verdict.reason
+            self.refusal = "" if verdict.reason in BLAMELESS else verdict.reason
             self._drop(verdict.contribution, verdict.reason)
 
     def _hold(self, parcel: bytes, updates_in_it: tuple[Contribution, ...], due: bool) -> bytes:

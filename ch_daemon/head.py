@@ -12,6 +12,7 @@ from ch_daemon.collect import Collector, HeldUpdate
 from ch_daemon.forward import Forwarder
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.masking import is_masked
 from fleetlink.protocol.messages import Contribution, V2VMessage, Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.residual import Residual
@@ -52,6 +53,13 @@ class Head:
                 and not self._worth_waiting(list(group.values()), owing, now_s)
             ):
                 self._close(receipted)
+
+    def drop_own_clear_updates(self, reason: str) -> None:
+        for update_id, held in list(self.collector.held.items()):
+            if held.vehicle == self._name and not is_masked(held.update.parts):
+                self._out.log("update_dropped", vehicle=held.vehicle, base=held.base, reason=reason)
+                self.collector.forget(update_id)
+        self.forwarder.drop_own_clear_updates(reason)
 
     def _worth_waiting(self, group: list[HeldUpdate], owing: Mapping[str, int], now_s: float) -> bool:
         rounds, base = self._replica.policy.settings.rounds, group[0].base

@@ -7,6 +7,9 @@ from functools import partial
 
 import msgspec
 
+from agent.core.coding import CodedUpdate, code_update
+from agent.core.masking import Masks
+from agent.core.member import OwnUpdate
 from agent.core.offline.learning import OfflineLearning
 from agent.core.privacy import PrivacyAccount
 from agent.core.serving import Serving
@@ -14,16 +17,14 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects, Train
 from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.jobs import PublishOnly, TrainJob, TrainResult
-from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Norms, Tasks, Version
-from fleetlink.protocol.release import changes_between
+from fleetlink.protocol.masking import Ticket
+from fleetlink.protocol.messages import Contribution, Evidence, LabelCheck, Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.residual import Residual
 from fleetlink.protocol.serving import Score
 from fleetlink.protocol.turns import is_invited
 from fleetlink.security.identity import Signed
-from fleetlink.weights.codec import Codec, Coded, decode_parts, encode_parts
-from fleetlink.weights.layout import Layout, Parts
-from fleetlink.weights.sums import norms_of
+from fleetlink.weights.layout import Parts
 from fleetlink.wire import Message, Stored, pack, unpack
 
 FIRST_RETRY_S = 2.0
@@ -38,13 +39,6 @@ class Progress(Message, frozen=True):
     unprotected_rounds: int = 0
     """Those that were trained without privacy."""
     label_checks: dict[str, LabelCheck | None] = {}  # noqa: RUF012
-
-
-def code_update(
-    trained: Parts, base: Parts, residual: Coded, layout: Layout, codec: Codec
-) -> tuple[Coded, Coded, Norms]:
-    coded, residual = encode_parts(changes_between(base, trained, layout), residual, layout, codec)
-    return coded, residual, norms_of(decode_parts(coded, layout))
 
 
 @dataclass(frozen=True)
@@ -78,14 +72,16 @@ class Learner:
         stored: Stored,
         replica: Replica,
         privacy: PrivacyAccount,
+        masks: Masks,
         offline: OfflineLearning,
         serving: Serving,
-        on_update: Callable[[Contribution, Norms, Evidence, Tasks], None],
+        on_update: Callable[[OwnUpdate], None],
         out: Effects,
     ):
         self._name = name
         self._replica = replica
         self._privacy = privacy
+        self._masks = masks
         self._offline = offline
         self._serving = serving
         self._on_update = on_update
@@ -127,7 +123,8 @@ class Learner:
         base = _Base(replica.signed_version, replica.version, replica.encoder, now_s, conditions.tasks)
         may_train = self._may_train(conditions) and now_s >= self._training.until_s
         may_publish = now_s >= self._publishing.until_s
-        if brought := self._offline.brought_back(conditions.has_data and not self.has_trained):
+        may_send = conditions.has_data and not self._masks.waiting_for
+        if brought := self._offline.brought_back(may_send and not self.has_trained):
             self._code(base, brought, partial(self._offline.on_sent, base.version.number))
         elif may_train and self.is_due and not (may_publish and self._serving.has_new_orders):
             self._start(base, self._job(conditions, now_s), self._on_update_trained)
@@ -148,7 +145,8 @@ class Learner:
 
     def _may_train(self, conditions: Conditions) -> bool:
         replica = self._replica
-        return conditions.has_data and replica.is_learning and self._privacy.may_train and not replica.damaged
+        is_allowed = replica.is_learning and self._privacy.may_train and not self._masks.waiting_for
+        return conditions.has_data and is_allowed and not replica.damaged
 
     def _job(self, conditions: Conditions, now_s: float) -> TrainJob:
         version, policy = self._replica.version, self._replica.policy
@@ -201,17 +199,24 @@ class Learner:
     def _code(self, base: _Base, result: TrainResult, then: Callable[[], None]) -> None:
         policy, self._coding = self._replica.policy, True
         residual = self._residual.take(base.version, policy)
-        work = partial(
-            code_update, result.parts, base.encoder, residual, self._replica.layout, policy.settings.codec
-        )
-        self._out.compute(work, partial(self._coded, base, result.evidence, then))
+        if self._masks.on:
+            work, ticket = self._masks.prepare(
+                base.version, result.parts, base.encoder, residual, result.evidence
+            )
+            self._out.compute(work, partial(self._coded, base, {}, ticket, then))
+        else:
+            work = partial(
+                code_update, result.parts, base.encoder, residual, self._replica.layout, policy.settings.codec
+            )
+            self._out.compute(work, partial(self._coded, base, result.evidence, None, then))
 
     def _coded(
         self,
         base: _Base,
         evidence: Evidence,
+        ticket: Ticket | None,
         then: Callable[[], None],
-        coded: tuple[Coded, Coded, Norms] | Refused,
+        coded: CodedUpdate | Refused,
         now_s: float,
     ) -> None:
         self._coding = False
@@ -223,12 +228,9 @@ class Learner:
         self._residual.keep(base.version, residual)
         number, seconds = base.version.number, round(now_s - base.began_s, 2)
         self._out.log("update_trained", base=number, bytes=len(pack(parts)), seconds=seconds)
-        self._on_update(
-            Contribution(base.signed, parts),
-            norms,
-            {part: evidence[part] for part in parts if part in evidence},
-            self._privacy.censor_tasks(base.tasks),
-        )
+        evidence = {part: evidence[part] for part in parts if part in evidence}
+        tasks = self._privacy.censor_tasks(base.tasks)
+        self._on_update(OwnUpdate(Contribution(base.signed, parts), norms, evidence, tasks, ticket))
         self._book(trained_round=number, updates_trained=self.progress.updates_trained + 1)
         then()
 

@@ -11,6 +11,7 @@ from agent.core.radio import Radio
 from agent.core.settings import VehicleSettings
 from ch_daemon.collect import Collector
 from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.masking import Ticket
 from fleetlink.protocol.messages import (
     LINEAGE_ENDED,
     Commit,
@@ -33,18 +34,19 @@ RETRY_S = 1.0
 REJECTED_FOR_S = 20.0  # a head that was full may have room again, and a car without a modem has no other way
 
 
-class _StoredUpdate(Message, frozen=True):
+class OwnUpdate(Message, frozen=True):
     update: Contribution
     norms: Norms
     evidence: Evidence = {}  # noqa: RUF012
     tasks: Tasks = None
+    ticket: Ticket | None = None
 
 
 @dataclass
 class _Update:
     base: int
     parcel: bytes
-    kept: _StoredUpdate
+    kept: OwnUpdate
     receipt: Signed | None = None
     head: str | None = None
     offered_at_s: float = math.inf
@@ -77,7 +79,7 @@ class Member:
         self._out = out
         self._updates: dict[bytes, _Update] = {}
         for key, value in stored_under(stored, "update/"):
-            update = self._hold(unpack(value, _StoredUpdate))
+            update = self._hold(unpack(value, OwnUpdate))
             if f"receipt/{key}" in stored:
                 update.receipt = unpack(stored[f"receipt/{key}"], Signed)
                 update.head = update.receipt.peek(Receipt).head
@@ -90,9 +92,14 @@ class Member:
     def bases(self) -> list[int]:
         return [update.base for update in self._updates.values()]
 
-    def add(self, contribution: Contribution, norms: Norms, evidence: Evidence, tasks: Tasks) -> None:
-        update = self._hold(_StoredUpdate(contribution, norms, evidence, tasks))
-        self._out.store(f"update/{update.base}", pack(update.kept))
+    def add(self, own: OwnUpdate) -> None:
+        self._out.store(f"update/{self._hold(own).base}", pack(own))
+
+    def drop_clear_updates(self, reason: str) -> None:
+        for update_id, update in list(self._updates.items()):
+            if update.kept.ticket is None:
+                self._out.log("update_dropped", vehicle=self._identity.name, base=update.base, reason=reason)
+                self._forget(update_id)
 
     def route(self, head: str | None, is_head: bool, online: bool, now_s: float) -> None:
         for update_id, update in list(self._updates.items()):
@@ -160,7 +167,7 @@ class Member:
         update = self._updates[update_id]
         name, kept = self._identity.name, update.kept
         return self._identity.keys.sign(
-            Receipt(name, update.base, update_id, head, kept.norms, kept.evidence, kept.tasks)
+            Receipt(name, update.base, update_id, head, kept.norms, kept.evidence, kept.tasks, kept.ticket)
         )
 
     def _commit(self, update: _Update, now_s: float) -> None:
@@ -168,7 +175,7 @@ class Member:
         self._radio.send(update.head, Commit(update.receipt))
         update.retry_at_s = now_s + RETRY_S / 4
 
-    def _hold(self, kept: _StoredUpdate) -> _Update:
+    def _hold(self, kept: OwnUpdate) -> _Update:
         parcel = pack(UpdateParcel(self._identity.name, kept.update))
         update = self._updates[content_id(parcel)] = _Update(
             kept.update.base.peek(Version).number, parcel, kept

@@ -6,6 +6,7 @@ from typing import Any
 from agent.core.clustering.election import Election
 from agent.core.clustering.vib import Vib
 from agent.core.learner import Learner
+from agent.core.masking import Masks
 from agent.core.member import Member
 from agent.core.privacy import PrivacyAccount
 from agent.core.radio import Radio
@@ -46,6 +47,7 @@ class Reporter:
     forwarder: Forwarder
     serving: Serving
     privacy: PrivacyAccount
+    masks: Masks
     out: Effects
     _count: int = 0
     _news: object = None
@@ -56,7 +58,7 @@ class Reporter:
         news = (
             (election.role, election.head),
             (learner.progress, learner.is_learning(conditions), self.serving.published),
-            self.replica.policy.serial,
+            (self.replica.policy.serial, self.masks.waiting_for),
         )
         if news != self._news:
             self._news = news
@@ -104,7 +106,7 @@ class Reporter:
             label_checks=progress.label_checks,
             wants=uplink.wants,
         )
-        return self.privacy.censor(report)
+        return self.privacy.censor(self.masks.censor(report))
 
     def status(self, conditions: Conditions, now_s: float) -> dict[str, Any]:
         fix, answered_at_s, progress = self.vib.fix, self.uplink.answered_at_s, self.learner.progress
@@ -139,6 +141,7 @@ class Reporter:
             if doubt and doubt.reason in DOUBTS
             else [],
             "privacy": self.privacy.describe(progress.unprotected_rounds),
+            "masking": self.masks.describe(),
             "bytes": conditions.link_bytes,
         }
 
@@ -154,6 +157,7 @@ class Reporter:
             "the operator: learning is paused or finished": not replica.is_learning,
             f"the trainer to recover: {problem}": problem is not None,
             **self.privacy.waiting_for(),
+            str(masking := self.masks.waiting_for): masking is not None,
             "a whole copy of the encoder: the stored one is damaged": replica.damaged and not beyond_repair,
             "a backup of the unit, or a new enrolment: the frozen layers are damaged": beyond_repair,
             f"the trainer to write {', '.join(unsound)} anew: the served file is missing or unsound": unsound,

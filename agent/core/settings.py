@@ -75,11 +75,28 @@ class Clustering(Section, frozen=True):
             )
 
 
+class Masking(Section, frozen=True):
+    keyholder: str = ""
+    """The [keyholder's](masking.md) public key. With one, this unit never sends an update in the clear."""
+    least_group: Annotated[int, msgspec.Meta(ge=2)] = 3
+    """Its update is in no sum of fewer cars than this."""
+
+    def __post_init__(self) -> None:
+        key = re.sub(r"[\s:]", "", self.keyholder).lower()
+        if self.keyholder and not re.fullmatch("[0-9a-f]{64}", key):
+            raise ValueError(
+                f"keyholder = {self.keyholder!r} is not the 64 hexadecimal digits "
+                "that `epc-server keyholder init` printed"
+            )
+        msgspec.structs.force_setattr(self, "keyholder", key)
+
+
 class VehicleSettings(Section, frozen=True):
     v2v: V2V = V2V()
     uplink: UplinkSettings = UplinkSettings()
     clustering: Clustering = Clustering()
     privacy: Privacy = Privacy()
+    masking: Masking = Masking()
 
     def __post_init__(self) -> None:
         if not self.uplink.enabled and self.v2v.kind == "off":

@@ -8,6 +8,7 @@ from agent.core.clustering.election import Election
 from agent.core.clustering.membership import task_bits
 from agent.core.clustering.vib import HelloWatcher, Vib
 from agent.core.learner import Learner
+from agent.core.masking import Masks
 from agent.core.member import Member
 from agent.core.neighbours import Neighbours
 from agent.core.offline.learning import OfflineLearning
@@ -44,6 +45,7 @@ from fleetlink.wire import Stored
 QUIET_TICK_S = 1.0  # without V2V there are no HELLOs to time
 FETCH_AFTER_S = 1.0  # the EPC's own broadcast may be on its way
 CATCH_UP_S = 3.0  # no training on a version that is about to be replaced
+MADE_BEFORE_MASKING = "it was made before the unit was set to mask"
 
 
 class Vehicle:
@@ -78,12 +80,18 @@ class Vehicle:
         self.head = Head(identity, stored, replica, radio.send, out)
         collector, forwarder = self.head.collector, self.head.forwarder
         self.member = member = Member(identity, stored, replica, vib, radio, collector, settings, out)
+        masks = Masks(identity, settings.masking, replica, random)
+        if masks.on:
+            member.drop_clear_updates(MADE_BEFORE_MASKING)
+            self.head.drop_own_clear_updates(MADE_BEFORE_MASKING)
         self.offline = offline = OfflineLearning(
-            stored, replica, vib, election, radio, settings.v2v.patience_s, out
+            stored, replica, vib, election, radio, settings.v2v.patience_s, not masks.on, out
         )
         self.privacy = privacy = PrivacyAccount(identity.keys, settings.privacy, stored, out)
         self.serving = serving = Serving(name, stored, replica, versions, out)
-        self.learner = learner = Learner(name, stored, replica, privacy, offline, serving, member.add, out)
+        self.learner = learner = Learner(
+            name, stored, replica, privacy, masks, offline, serving, member.add, out
+        )
         self.uplink = uplink = Uplink(
             identity, replica, versions, forwarder, radio, serving, privacy, session, out
         )
@@ -92,7 +100,7 @@ class Vehicle:
         )
         self._reporter = Reporter(
             *(identity, session, settings, replica, vib, election, radio, uplink),
-            *(versions, learner, member, forwarder, serving, privacy, out),
+            *(versions, learner, member, forwarder, serving, privacy, masks, out),
         )
         self.drops = Drops(out)
         self.conditions = Conditions()

@@ -1,6 +1,7 @@
 """The EPC's whole protocol, put together from its parts."""
 
 import math
+from collections import ChainMap
 from collections.abc import Set
 from sys import intern
 
@@ -11,6 +12,7 @@ from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
 from epc_server.core.history import HISTORY_BYTES
 from epc_server.core.intake import BadReceipt, Terms, check_contribution
 from epc_server.core.issuer import Issuer
+from epc_server.core.masked.unmasking import Unmasking
 from epc_server.core.progress import Progress
 from epc_server.core.replies import Replies
 from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM, Roster
@@ -20,8 +22,9 @@ from fleetlink.errors import Refused
 from fleetlink.protocol.drops import Complaints, Drops
 from fleetlink.protocol.effects import Effect, Effects, Subscribe
 from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
+from fleetlink.protocol.masking import TERMS_CHANGED
 from fleetlink.protocol.messages import (
-    LINEAGE_ENDED,
+    BLAMELESS,
     ContributionParcel,
     Report,
     ToEpc,
@@ -32,6 +35,7 @@ from fleetlink.protocol.policy import Policy
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.turns import is_invited, next_turn
 from fleetlink.security.identity import Keys, Signed
+from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
 from fleetlink.wire import OtherFormat, Stored, unpack_one_of
@@ -39,6 +43,7 @@ from fleetlink.wire import OtherFormat, Stored, unpack_one_of
 TICK_S = 1.0
 CATCH_UP_GAP_S = 0.9  # between one car's catch-ups; it reports at most once a second
 PARCELS_AT_ONCE = 64  # of the largest size; compact updates are one chunk, and never wait here
+MOST_DEFERRED = 256  # contributions that wait while a masked round is opened. Cars repeat any others
 
 
 class Epc:
@@ -59,6 +64,8 @@ class Epc:
         self._replies = Replies(
             keys, self.replica, self._issuer.history, self.roster, self.assessment.vouching, out
         )
+        self.masks = Unmasking(keys, stored, self.replica, out)
+        self._deferred: dict[bytes, tuple[str, Signed]] = {}
         self.drops = Drops(out)
         self._refusals = Complaints("contribution_refused", out)
         self._strangers = Complaints("vehicle_problem", out)
@@ -85,8 +92,9 @@ class Epc:
         except Refused as refusal:
             self.drops.count(refusal)
         rounds = self.replica.policy.settings.rounds
-        if now_s >= self._tick_at_s or self.round.may_close(self._needed, rounds, now_s):
+        if now_s >= self._tick_at_s or self._may_close(now_s):
             self._tick(now_s)
+        self._take_deferred(now_s)
         self._replies.acknowledge_some(now_s)
         soonest_s = self.round.opened_at_s + rounds.min_interval_s
         self.wake_at_s = min(
@@ -103,6 +111,8 @@ class Epc:
 
     def _take(self, event: Event | Command, now_s: float) -> None:
         match event:
+            case Delivered() if event.topic == topics.up(KEYHOLDER):
+                self._on_keyholder(event.payload, now_s)
             case Delivered():
                 self._on_delivered(event.topic.rpartition("/")[2], event.payload, now_s)
             case Connected():
@@ -160,11 +170,16 @@ class Epc:
         if self.roster.delivered(sender, key):
             self._replies.answer(sender, Verdict(key, "counted"))
             return
+        if self.masks.is_sealed:
+            if len(self._deferred) < MOST_DEFERRED:
+                self._deferred[key] = sender, signed
+            return
         try:
             if self.round.full:
                 raise Refused("the round has as many senders as its rule can hold")
             checked = check_contribution(sender, signed, self.terms())
             self.roster.refuse_repeats(checked, self.round)
+            self.masks.check(checked, self.round)
         except Refused as refusal:
             self._refuse(sender, key, refusal)
             return
@@ -172,9 +187,35 @@ class Epc:
         for receipt in checked.receipts:
             self.roster.on_update(receipt.vehicle, now_s)
 
+    def _take_deferred(self, now_s: float) -> None:
+        if self._deferred and not self.masks.is_sealed:
+            deferred, self._deferred = self._deferred, {}
+            for key, (sender, signed) in deferred.items():
+                self._on_contribution(sender, key, signed, now_s)
+
+    def _on_keyholder(self, payload: bytes, now_s: float) -> None:
+        reply = self.masks.link.on_delivered(payload, self.replica.policy.keyholder, now_s)
+        if reply is not None:
+            try:
+                self.masks.open(self.round, reply)
+            except Refused as refusal:
+                self._renew_masks("the round failed", now_s)
+                self._on_failure(refusal)
+            else:
+                self._close_round(now_s)
+        self._tick_at_s = now_s
+
+    def _renew_masks(self, reason: str, now_s: float) -> None:
+        self.masks.renew()
+        self._issuer.reissue(reason)
+        lost, self.round = self.round, self._new_round(now_s)
+        self.masks.unseal()
+        for key, sender in lost.senders.items():
+            self._replies.answer(sender, Verdict(key, "refused", TERMS_CHANGED))
+
     def _refuse(self, sender: str, key: bytes, refusal: Refused) -> None:
         reason = str(refusal)
-        if reason != LINEAGE_ENDED and self._refusals.log(
+        if reason not in BLAMELESS and self._refusals.log(
             self.replica.version.number, sender=sender, reason=reason
         ):
             self.roster.amend(sender, refusal=reason)
@@ -197,7 +238,7 @@ class Epc:
         if now_s - seen.caught_up_at_s >= CATCH_UP_GAP_S and (report.wants is not None or report.fetch):
             seen.caught_up_at_s = now_s
             self._replies.catch_up(report, sender)
-        self._replies.to_report(report, sender, self.round.senders)
+        self._replies.to_report(report, sender, ChainMap(self.round.senders, self._deferred))
 
     def _signing_key(self, vehicle: str) -> bytes:
         return self.roster.key(vehicle, self.replica.policy.revoked)
@@ -215,20 +256,31 @@ class Epc:
     def _tick(self, now_s: float) -> None:
         self._tick_at_s = now_s + TICK_S
         policy, rounds = self.replica.policy, self.replica.policy.settings.rounds
-        turn, learning = self.replica.version.turn, self.roster.learning(policy.revoked, now_s)
+        turn = self.replica.version.turn
+        learning = self.masks.tick(self.roster.learning(policy.revoked, now_s).keys(), now_s)
+        self._replies.tell_every_car(f"the EPC needs {self.masks.lack}" if self.masks.lack else "")
         self._needed = quorum(sum(is_invited(name, turn) for name in learning), rounds)
         running = self.replica.is_learning
-        if running and self.round.may_close(self._needed, rounds, now_s):
-            self._close_round(now_s)
+        if running and (reason := self.masks.why_renew(self.round)):
+            self._renew_masks(reason, now_s)
+        elif running and self._may_close(now_s):
+            if self.replica.version.masking is None:
+                self._close_round(now_s)
+            else:
+                self.masks.seal(self.round, now_s)
         elif running and now_s - self.round.opened_at_s >= rounds.deadline_s:
-            self._reissue_if_stuck(learning.keys(), now_s)
+            self._reissue_if_stuck(learning, now_s)
         if self._no_version_is_near(now_s) and self.assessment.vouching.count():
             self._replies.ask_every_car_to_report()  # each car's report gets the news
         self._inbox.prune(0, now_s)
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
         self.assessment.save_scores()
-        self._progress.note(self.round, self._needed, len(learning), self._online, now_s)
+        self._progress.note(self.round, self._needed, len(learning), self._online, self.masks, now_s)
+
+    def _may_close(self, now_s: float) -> bool:
+        may_close = self.round.may_close(self._needed, self.replica.policy.settings.rounds, now_s)
+        return may_close and not (self.masks.holds_rounds or self.masks.is_sealed)
 
     def _reissue_if_stuck(self, learning: Set[str], now_s: float) -> None:
         """Each car trains a version once, and only in its turn. Then only a new number helps."""
@@ -251,7 +303,7 @@ class Epc:
         policy = self.replica.policy
         learning = self.roster.learning(policy.revoked, self._now_s)
         turn = next_turn(self.replica.version.turn, learning, policy.settings.rounds.max_vehicles)
-        return replace(self.assessment.written_into(version), turn=turn)
+        return replace(self.masks.written_into(self.assessment.written_into(version)), turn=turn)
 
     def _close_round(self, now_s: float) -> None:
         closed, self.round = self.round, self._new_round(now_s)
@@ -261,8 +313,7 @@ class Epc:
             self._issuer.step(closed, self._needed)
         except Refused as refusal:
             self._issuer.go_on_above(before, "the round failed")
-            self._out.log("round_failed", reason=str(refusal))
-            self._progress.on_failure(str(refusal))
+            self._on_failure(refusal)
             return
         version = self.replica.version
         self.roster.count(closed, version.number, self.replica.policy.settings.rounds.max_age)
@@ -281,11 +332,16 @@ class Epc:
         self._replies.on_counted(closed.senders)
         self._sign_policy()
 
+    def _on_failure(self, refusal: Refused) -> None:
+        self._out.log("round_failed", reason=str(refusal))
+        self._progress.on_failure(str(refusal))
+
     def _abandon_round(self, opened_at_s: float) -> None:
         """Nothing in it was acknowledged, so its senders will repeat what may still count."""
         if self.round.senders:
             self._replies.ask_every_car_to_report()
         self.round = self._new_round(opened_at_s)
+        self.masks.unseal()
 
     def _new_round(self, opened_at_s: float) -> Round:
         return Round(self.replica.layout, self.replica.policy.settings.aggregation, opened_at_s)
@@ -295,6 +351,7 @@ class Epc:
         converged = self.assessment.plateau.converged_round is not None
         finished = converged and self._wanted.settings.rounds.stop_at_convergence
         revoked = tuple(sorted({*self._wanted.revoked, *self.replica.policy.revoked, *revoked}))
+        self.masks.on_revoked(frozenset(revoked))
         self._issuer.set_policy(
             replace(self._wanted, paused=self._wanted.paused or finished, revoked=revoked), above
         )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from epc_server.record.leaves import Leaves, leaves
 from fleetlink.errors import Refused
 from fleetlink.protocol.contribution import measure_and_clip
+from fleetlink.protocol.masking import TERMS_CHANGED, Sums
 from fleetlink.protocol.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
 from fleetlink.security.identity import Signed
 from fleetlink.weights.codec import Coded
@@ -44,6 +45,8 @@ class Checked:
     coded: Coded
     leaves: Leaves = field(default_factory=dict)
     """The receipts as they were signed, for the record."""
+    masked: Sums = field(default_factory=dict)
+    """In place of `parts`."""
 
 
 def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
@@ -57,9 +60,16 @@ def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
         raise Refused("too old")
     if contribution.base not in terms.bases:
         raise Refused("its base is not one of the EPC's versions")
+    if base.masking != terms.newest.masking:
+        raise Refused(TERMS_CHANGED)
     receipts = _receipts(sender, base.number, contribution, terms)
-    parts, norms = measure_and_clip(contribution, terms.layout)
     hashed = leaves(contribution.receipts, receipts, terms.signing_key)
+    if base.masking is not None:
+        if not all(receipt.ticket for receipt in receipts):
+            raise BadReceipt("it is not masked")
+        sums = base.masking.unpack(contribution.parts, terms.layout)
+        return Checked(sender, base, age, receipts, {}, {}, hashed, sums)
+    parts, norms = measure_and_clip(contribution, terms.layout)
     return Checked(
         sender, base, age, _with_measured_norms(receipts, sender, norms), parts, contribution.parts, hashed
     )

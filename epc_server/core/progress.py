@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from epc_server.core.masked.unmasking import Unmasking
 from epc_server.core.rounds import Round
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.replica import Replica
@@ -51,10 +52,13 @@ class Progress:
         if new_trial:
             self._out.store(LAST_ROUND, None)
 
-    def note(self, round: Round, needed: int, learning: int, online: bool, now_s: float) -> None:
+    def note(
+        self, round: Round, needed: int, learning: int, online: bool, masks: Unmasking, now_s: float
+    ) -> None:
         """`learning` is how many cars are, and `needed` how many of them make a quorum."""
         self._since_s = min(self._since_s, now_s) if self._replica.is_learning else now_s
         pace = self._pace(max(learning, len(round.vehicles)), online, now_s)
+        pace = "waiting" if pace == "learning" and masks.lack else pace
         if (pace == "stalled") != (self._standing.pace == "stalled") and pace != "offline":
             self._out.log("stalled" if pace == "stalled" else "stall_ended")
         stuck = pace in ("waiting", "stalled")
@@ -62,8 +66,8 @@ class Progress:
         waiting_for = {
             "offline": "a connection to the broker",
             "halted": "the operator: learning is paused or finished",
-        }.get(pace) or round.waiting_for(needed, self._replica.policy.settings.rounds)
-        for key, value in ((KEY, pack(self._standing)), ("waiting_for", pack([waiting_for]))):
+        }.get(pace, masks.lack) or round.waiting_for(needed, self._replica.policy.settings.rounds)
+        for key, value in ((KEY, pack(self._standing)), ("waiting_for", pack([waiting_for, *masks.notes]))):
             if self._stored.get(key) != value:
                 self._stored[key] = value
                 self._out.store(key, value)

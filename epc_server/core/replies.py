@@ -31,6 +31,7 @@ class Replies:
         self._out = out
         self._unacknowledged: deque[tuple[bytes, str]] = deque()
         self._acknowledge_at_s = -math.inf
+        self._fleet_problem = ""
 
     @property
     def wake_at_s(self) -> float:
@@ -38,6 +39,12 @@ class Replies:
 
     def ask_every_car_to_report(self) -> None:
         publish(self._out, topics.FLEET, self._signed(None))
+
+    def tell_every_car(self, problem: str) -> None:
+        """It shows in the status of each car that has no problem of its own."""
+        if problem != self._fleet_problem:
+            self._fleet_problem = problem
+            self.ask_every_car_to_report()
 
     def answer(self, vehicle: str, *verdicts: Verdict) -> None:
         publish(self._out, topics.down(vehicle), self._signed(vehicle, *verdicts))
@@ -91,5 +98,6 @@ class Replies:
         version, policy_id = self._replica.version, content_id(self._replica.signed_policy.body)
         stranger = vehicle is not None and vehicle not in self._roster.enrolled
         problem = STRANGER_PROBLEM if stranger else self._roster.account(vehicle or "").problem
+        problem = problem or self._fleet_problem
         standing = version.number, version.sha256, self._replica.policy.serial, policy_id
         return pack(AnswerParcel(self._keys.sign(Answer(vehicle, *standing, verdicts, problem, **more))))

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Set
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from msgspec.structs import replace
 
 from epc_server.core.aggregation import rule_for
 from epc_server.core.intake import Checked
+from epc_server.core.masked.pool import Pool
 from epc_server.record.leaves import Leaves
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule
 from fleetlink.config.fleet import Aggregation, Rounds
 from fleetlink.protocol.weighing import is_slight, staleness_weight, trust, weight
 from fleetlink.weights.codec import Coded
-from fleetlink.weights.layout import Layout, Parts
+from fleetlink.weights.layout import Layout, Parts, Vector
 
 MAX_EXAMINED = 32  # contributions whose directions are compared; each is kept and decoded once more
 _ON_TIME_FOR_MOMENTUM = 0.8  # the share of a round's updates from which on it has all its momentum
@@ -66,6 +68,10 @@ class Round:
     """The age of each update that is to an earlier version."""
     leaves: Leaves = field(default_factory=dict)
     """The signed receipts, for the record."""
+    pool: Pool = field(default_factory=Pool)
+    """The masked updates."""
+    heads: set[str] = field(default_factory=set)
+    """The senders of sums of masked updates."""
     _rules: dict[str, Rule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -113,11 +119,20 @@ class Round:
             self.updates[receipt.vehicle, receipt.base] = key
             self.vehicles.add(receipt.vehicle)
             self.tasks.update((None,) if receipt.tasks is None else receipt.tasks)
-        if not is_slight(receipts, base):
+        if checked.masked:
+            self.pool.add(receipts, checked.masked)
+            self.heads.update([sender] * (len(receipts) > 1))
+        elif not is_slight(receipts, base):
             vehicle = sender if len(receipts) > 1 else receipts[0].vehicle
             self._examine(
                 key, Examined(vehicle, len(receipts), heaviest, checked.coded, vehicle in base.doubts)
             )
+
+    def add_unmasked(self, part: str, mean: Vector, median_norm: float, vehicles: Set[str]) -> None:
+        """All that is known of each car is what is usual."""
+        self._rules[part] = Mean(mean.size, self.aggregation)
+        self._rules[part].add(mean, 1)
+        self.shares[part] = dict.fromkeys(vehicles, Share(median_norm, 1, None))
 
     def merge(self, other: "Round") -> None:
         """As if the other's contributions, which are of other updates, had been added here."""
@@ -129,6 +144,8 @@ class Round:
             self.shares.setdefault(name, {}).update(other.shares[name])
         self.senders |= other.senders
         self.leaves |= other.leaves
+        self.pool.merge(other.pool)
+        self.heads |= other.heads
         self.updates |= other.updates
         self.vehicles |= other.vehicles
         self.tasks |= other.tasks
@@ -188,7 +205,9 @@ class Round:
     def waiting_for(self, needed: int, settings: Rounds) -> str:
         have = len(self.vehicles)
         if have < settings.min_vehicles:
-            return f"updates from at least {settings.min_vehicles} cars (rounds.min_vehicles); {have} so far"
+            is_least = self.aggregation.masked and self.aggregation.least_group == settings.min_vehicles
+            key = "aggregation.least_group" if is_least else "rounds.min_vehicles"
+            return f"updates from at least {settings.min_vehicles} cars ({key}); {have} so far"
         if have < needed:
             return f"a quorum of {needed} cars, or the deadline; {have} so far"
         return "rounds.min_interval_s to pass"

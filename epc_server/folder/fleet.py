@@ -13,8 +13,9 @@ from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.config.settings import build_settings, parse_overrides
 from fleetlink.errors import UserError
 from fleetlink.io.files import read_toml
+from fleetlink.io.secret_files import read_keys
 from fleetlink.io.store import StateStore
-from fleetlink.security.identity import SECRET_BYTES, Keys
+from fleetlink.security.identity import Keys
 
 T = TypeVar("T")
 
@@ -49,10 +50,7 @@ class Fleet:
         return _read_json(file, dict[str, TaskSpec]) if file.exists() else {}
 
     def epc_keys(self) -> Keys:
-        secret = self.secret_file.read_bytes()
-        if len(secret) != SECRET_BYTES:
-            raise UserError(f"{self.secret_file} is damaged. Restore it from a backup.")
-        return Keys(secret)
+        return read_keys(self.secret_file)
 
     def store(self) -> StateStore:
         return StateStore(self.state_file)

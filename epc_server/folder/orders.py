@@ -19,6 +19,7 @@ PAUSED = "operator/paused"
 RELEASED = "operator/released/"
 REVOKED = "operator/revoked/"
 TRIAL = "operator/trial"
+KEYHOLDER_KEY = "operator_keyholder"
 SETTINGS_REFUSED = "settings_refused"
 """Why the running EPC does not follow the fleet's files as they are now."""
 
@@ -62,9 +63,8 @@ class Orders:
 
     def policy(self) -> Policy:
         store = self._store
-        return Policy(
-            self.settings.for_cars(), self._model, PAUSED in store, revoked(store), releases=releases(store)
-        )
+        policy = Policy(self.settings.for_cars(), self._model, PAUSED in store, revoked(store))
+        return replace(policy, releases=releases(store), keyholder=store.get(KEYHOLDER_KEY))
 
     def look_again(self) -> None:
         self._seen = None

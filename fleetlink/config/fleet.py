@@ -62,6 +62,10 @@ class Aggregation(Section, frozen=True):
     """Updates are cut to this many times the last round's median norm. 0 turns clipping off."""
     trim: Annotated[float, msgspec.Meta(ge=0, lt=0.5)] = 0.2
     """The share of senders that `trimmed_mean` drops at each end."""
+    masked: bool = False
+    """Cars [mask their updates](masking.md), so that only a group's sum can be read. It needs a keyholder."""
+    least_group: Annotated[int, msgspec.Meta(ge=2)] = 3
+    """With `masked`, the fewest cars in a sum. It also raises `rounds.min_vehicles`."""
 
     def __post_init__(self) -> None:
         for key, names in _BUILT_IN.items():
@@ -73,6 +77,8 @@ class Aggregation(Section, frozen=True):
                     f"{key} = {written!r} is not one of {', '.join(names)}, or package.file:Class"
                 )
             msgspec.structs.force_setattr(self, key, name)
+        if self.masked and self.rule != "mean":
+            raise ValueError(f"rule = {self.rule} must read each update, so with masked it can only be mean")
 
     @property
     def optimizer_name(self) -> str:
@@ -104,8 +110,25 @@ class FleetSettings(Section, frozen=True):
         mode, aggregation = self.no_coverage.mode, self.aggregation
         if mode == "cluster" and self.topology == "flat":
             raise ValueError("no_coverage.mode = cluster needs clusters, but topology is flat")
+        if aggregation.masked:
+            self._fit_masks()
         if mode != "wait" and (aggregation.rule == "paper" or not aggregation.clip_ratio):
             raise ValueError(
                 f"no_coverage.mode = {mode} needs updates to be clipped, or a returning car's many rounds "
                 "would swamp the others' one. Use a rule other than paper, and aggregation.clip_ratio above 0"
             )
+
+    def _fit_masks(self) -> None:
+        rounds, least = self.rounds, self.aggregation.least_group
+        if self.no_coverage.mode == "cluster":
+            raise ValueError(
+                "no_coverage.mode = cluster shows a head what each member has learnt, which "
+                "aggregation.masked forbids. Use alone or wait"
+            )
+        if 0 < rounds.max_vehicles < least:
+            raise ValueError(
+                f"rounds.max_vehicles = {rounds.max_vehicles} is below aggregation.least_group = {least}, "
+                "so no round could close"
+            )
+        rounds = msgspec.structs.replace(rounds, min_vehicles=max(rounds.min_vehicles, least))
+        msgspec.structs.force_setattr(self, "rounds", rounds)

@@ -37,6 +37,7 @@ class UnitFolder:
             ) from None
 
     def identity(self) -> "Identity":
+        from fleetlink.io.secret_files import read_keys
         from fleetlink.security.identity import (  # 6 MiB, which the trainer does without
             Credentials,
             Identity,
@@ -50,7 +51,9 @@ class UnitFolder:
             )
         try:
             identity = Identity(
-                Keys(self.secret_file.read_bytes()), unpack(self.credentials_file.read_bytes(), Credentials)
+                Keys(self.secret_file.read_bytes()),
+                unpack(self.credentials_file.read_bytes(), Credentials),
+                read_keys(self.mask_secret_file) if self.mask_secret_file.exists() else None,
             )
             identity.check()
         except Refused:
@@ -62,6 +65,10 @@ class UnitFolder:
     @property
     def secret_file(self) -> Path:
         return self.keys / "unit.secret"
+
+    @property
+    def mask_secret_file(self) -> Path:
+        return self.keys / "mask.secret"
 
     @property
     def credentials_file(self) -> Path:

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
+from fleetlink.protocol.masking import TERMS_CHANGED, MaskTerms, Ticket
 from fleetlink.protocol.serving import Pick, Score, Served, Vouched
 from fleetlink.protocol.turns import Turn
 from fleetlink.security.group_key import Epoch, GroupKey
@@ -20,6 +21,7 @@ MAX_DOUBTS = 256  # cars that a version doubts; about 25 bytes each
 LINKS = ("cellular_up", "cellular_down", "v2v")
 NEWEST = 2**53
 LINEAGE_ENDED = "a rollback, new trial or restore came first"
+BLAMELESS = (LINEAGE_ENDED, TERMS_CHANGED)
 """Why an update is dropped through no fault of its car."""
 
 Role = Literal["IN", "SE", "CH", "CM"]
@@ -86,6 +88,8 @@ class Version(Message, frozen=True):
     """The tasks that some car has trained in this trial. None if that was not recorded."""
     record: Bytes32 | None = None
     """A hash of the receipts counted in it, and of all versions before. None in a fleet's first."""
+    masking: MaskTerms | None = None
+    """With `aggregation.masked`, once the keyholder has been heard."""
 
     def has_learnt(self, task: str) -> bool:
         return self.step > 0 and (self.learnt is None or task in self.learnt)
@@ -105,10 +109,11 @@ class Receipt(Message, frozen=True):
     update: Id
     head: Name
     norms: Norms
-    """By the parts that it trained."""
+    """By the parts that it trained. They are 0 if it is masked."""
     evidence: Evidence = {}  # noqa: RUF012
     """The samples behind each of them."""
     tasks: Tasks = None
+    ticket: Ticket | None = None
 
 
 class Contribution(Message, frozen=True):

@@ -10,7 +10,7 @@ from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.messages import Version
 from fleetlink.protocol.serving import EVERY_CAR, Pick
 from fleetlink.security.identity import Signed
-from fleetlink.wire import Stored, pack, unpack
+from fleetlink.wire import Bytes32, Stored, pack, unpack
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,6 +27,8 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the operator wants a car, or `EVERY_CAR`, to serve. None exempts a car."""
     seeds: dict[int, int] = {}
     """Each trial's seed, for the versions of release 0.1, which do not record it."""
+    keyholder: Bytes32 | None = None
+    """The key that the EPC expects it to sign with. A unit trusts only the one in its own settings."""
 
     def model_for(self, version: Version) -> ModelSpec:
         """With the version's own class anchors, since a new trial's policy may come before its version."""

@@ -19,7 +19,7 @@ class EnrolmentRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     def of(cls, keys: Keys, tls_key: ec.EllipticCurvePrivateKey) -> "EnrolmentRequest":
         point = tls_key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
-        return cls(keys.signing_key, keys.card("unnamed").exchange_key, point)
+        return cls(keys.signing_key, keys.exchange_key, point)
 
     @property
     def fingerprint(self) -> str:

@@ -86,12 +86,13 @@ class Keys:
         self._signer = Ed25519PrivateKey.from_private_bytes(_derive(secret, b"sign"))
         self._exchanger = X25519PrivateKey.from_private_bytes(_derive(secret, b"exchange"))
         self.signing_key = self._signer.public_key().public_bytes_raw()
+        self.exchange_key = self._exchanger.public_key().public_bytes_raw()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Keys, (self.secret,)
 
     def card(self, name: str) -> Card:
-        return Card(name, self.signing_key, self._exchanger.public_key().public_bytes_raw())
+        return Card(name, self.signing_key, self.exchange_key)
 
     def sign(self, message: Signable) -> Signed:
         return self.sign_bytes(type(message), pack(message))
@@ -102,8 +103,11 @@ class Keys:
 
     def pair_key(self, other: Card) -> bytes:
         """Known to this car and the other alone."""
+        return self.agree(other.exchange_key)
+
+    def agree(self, exchange_key: bytes) -> bytes:
         try:
-            shared = self._exchanger.exchange(X25519PublicKey.from_public_bytes(other.exchange_key))
+            shared = self._exchanger.exchange(X25519PublicKey.from_public_bytes(exchange_key))
         except ValueError:
             raise Refused("unusable key") from None
         return _derive(shared, b"pair")
@@ -148,6 +152,8 @@ class Credentials(Message, frozen=True):
 class Identity:
     keys: Keys
     credentials: Credentials
+    mask_keys: Keys | None = None
+    """Always made on the unit, since the EPC may have made the others."""
 
     @cached_property
     def name(self) -> str:

@@ -38,7 +38,13 @@ class Quantised(Message, frozen=True, tag=1):
     """A bit for each multiple. Nearly all are ±1, on which zstd's whole-bit codes would spend 1.5 bits."""
 
 
-Coded = dict[str, Exact | Quantised]
+class Masked(Message, frozen=True, tag=2):
+    """Whole numbers that nobody can read, as in `fleetlink.weights.ring`."""
+
+    planes: bytes
+
+
+Coded = dict[str, Exact | Quantised | Masked]
 """By part name."""
 
 
@@ -77,8 +83,10 @@ def _gaps(positions: NDArray[np.intp]) -> bytes:
     return np.insert(zeros.astype(np.uint8), np.repeat(long, skips), _SKIP).tobytes()
 
 
-def decode(coded: Exact | Quantised, size: int) -> Vector:
+def decode(coded: Exact | Quantised | Masked, size: int) -> Vector:
     """The same bits on every processor: one rounded float32 product per value."""
+    if isinstance(coded, Masked):
+        raise Refused("it is masked, and its version is not")
     if isinstance(coded, Exact):
         if len(coded.values) != 4 * size:
             raise Refused("wrong shape")

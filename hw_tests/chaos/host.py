@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from epc_server.core.commands import Command
+from epc_server.keyholder.core import Admit
 from fleetlink.protocol.effects import Effect, Log, Publish, Store, Transmit
 from fleetlink.protocol.events import Event
 from hw_tests.clock import VirtualClock
@@ -43,7 +44,7 @@ class FrailHost(Host[Any]):
     def jump(self, seconds: float) -> None:
         self._own_clock.ahead_s += seconds
 
-    def handle(self, event: Event | Command) -> None:
+    def handle(self, event: Event | Command | Admit) -> None:
         self._stored = self._failed = False
         super().handle(event)
         if self._failed:

@@ -55,6 +55,8 @@ class FleetRun:
         self.real = {name: world.enrol(name) for name in scenario.names if name not in world.cars}
         coverage = Coverage(scenario.cellular, traffic.map)
         self.surroundings = Surroundings(world, scenario.names, traffic, self.radio, coverage)
+        if world.keyholder:
+            world.keyholder.power_on()
         world.epc.power_on()
         self.faults = Faults(scenario.faults, world, self.surroundings, self._give_samples, self._score_now)
         random = Random(f"boot {seed}")

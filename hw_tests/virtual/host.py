@@ -7,6 +7,7 @@ from random import Random
 from typing import Generic, TypeVar
 
 from epc_server.core.commands import Command
+from epc_server.keyholder.core import Admit
 from fleetlink.io.driver import Core
 from fleetlink.protocol.effects import (
     Compute,
@@ -56,7 +57,7 @@ class Host(Generic[C]):
         self._clock = simulation.clock
         self._build = build
         self._v2v = v2v
-        self._state: dict[type, Event] = {}
+        self._state: dict[type, Event | Admit] = {}
         self._life = 0  # what an earlier core was waiting for must not reach this one
         self._alarm_s = math.inf
 
@@ -79,12 +80,12 @@ class Host(Generic[C]):
         self._simulation.record(self.name, "power", on=False)
         self._switch_links(on=False)
 
-    def set(self, event: Moved | Conditions) -> None:
+    def set(self, event: Moved | Conditions | Admit) -> None:
         """Tells the core, and any core that boots later."""
         self._state[type(event)] = event
         self.handle(event)
 
-    def handle(self, event: Event | Command) -> None:
+    def handle(self, event: Event | Command | Admit) -> None:
         core = self.core
         if core is None:
             return

@@ -74,13 +74,17 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
             raise UserError(f"privacy.epsilon: {obstacle}.")
     if settings.no_coverage.mode != "wait" and scenario.method != "en-hmtfl":
         raise UserError(f"no_coverage.mode is for the method en-hmtfl, not {scenario.method}.")
+    if settings.aggregation.masked:
+        _check_masking(scenario, settings, units)
     drive = drive_for(scenario.mobility, scenario.vehicles, scenario.seed, scenario.grid_m)
     dealt = deal(scenario, model) if scenario.train else Dealt({}, {})
     learners = sum(map(bool, dealt.train.values())) if scenario.train else scenario.vehicles
     if learners < settings.rounds.min_vehicles and scenario.has_fleet:
         raise UserError(
             f"a round needs {settings.rounds.min_vehicles} cars with samples, not {learners}. "
-            "Raise vehicles, or lower epc.rounds.min_vehicles."
+            "Raise vehicles, or lower epc.rounds.min_vehicles"
+            + ", epc.aggregation.least_group and unit.masking.least_group" * settings.aggregation.masked
+            + "."
         )
     if scenario.method == "central":
         settings, dealt = _with_the_fleets_steps(settings, dealt), pooled(dealt)
@@ -91,6 +95,14 @@ def make_plan(title: str, scenario: Scenario) -> tuple[Plan, Dealt]:
     return Plan(
         title, scenario, model, method, layout, encoder, settings, units, train_s, drive, tasks
     ), dealt
+
+
+def _check_masking(scenario: Scenario, settings: FleetSettings, units: dict[str, UnitSettings]) -> None:
+    if scenario.method != "en-hmtfl":
+        raise UserError(f"aggregation.masked is for the method en-hmtfl, not {scenario.method}.")
+    least = settings.aggregation.least_group
+    if all(unit.masking.least_group > least for unit in units.values()):
+        raise UserError(f"no car would join a group of {least}. Lower unit.masking.least_group too.")
 
 
 def _with_the_fleets_steps(settings: FleetSettings, dealt: Dealt) -> FleetSettings:

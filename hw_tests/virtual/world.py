@@ -5,13 +5,17 @@ from hashlib import sha256
 from random import Random
 from typing import Any
 
-from agent.core.settings import VehicleSettings
+from msgspec.structs import replace
+
+from agent.core.settings import Masking, VehicleSettings
 from agent.core.vehicle import Vehicle
 from epc_server.core.commands import Enrol
 from epc_server.core.epc import Epc
 from epc_server.core.founding import card_entry, found_fleet, new_identity, unit_state
+from epc_server.keyholder.core import Admit, Keyholder
 from fleetlink.protocol.policy import Policy
 from fleetlink.security.identity import EPC, SECRET_BYTES, Identity, Keys
+from fleetlink.security.masks import KEYHOLDER
 from fleetlink.weights.layout import Layout, Parts
 from fleetlink.wire import Stored
 from hw_tests.clock import VirtualClock
@@ -42,9 +46,17 @@ class World(Simulation):
         self.cellular = cellular
         self.cars: dict[str, Host[Vehicle]] = {}
         self.keys = Keys(secret or Random(f"keys {seed}").randbytes(SECRET_BYTES))
+        self.keyholder: Host[Keyholder] | None = None
+        """With `aggregation.masked`."""
+        self._keyholder_keys = self._derived(KEYHOLDER)
+        self._mask_keys: dict[str, bytes] = {}
 
     def found(self, policy: Policy, layout: Layout, encoder: Parts) -> None:
         """Makes the EPC. Every host starts with its power off."""
+        if policy.settings.aggregation.masked:
+            policy = replace(policy, keyholder=self._keyholder_keys.signing_key)
+            modem = self.cellular.add(KEYHOLDER, wired=True)
+            self.keyholder = self.host_type(self, KEYHOLDER, self._start_keyholder, {}, modem)
         self.policy = policy
         """What the EPC's next start reads from its settings."""
         stored = found_fleet(self.keys, policy, layout, encoder)
@@ -54,7 +66,12 @@ class World(Simulation):
 
     def enrol(self, name: str) -> Identity:
         """Enough for a car whose core runs elsewhere."""
-        identity = new_identity(self.keys, name, sha256(self.keys.secret + name.encode()).digest())
+        identity = new_identity(self.keys, name, self._derived(name).secret)
+        if self.keyholder is not None:
+            mask_keys = self._derived(f"{name}'s masks")
+            identity = Identity(identity.keys, identity.credentials, mask_keys)
+            self._mask_keys = self._mask_keys | {name: mask_keys.exchange_key}
+            self.keyholder.set(Admit(self._mask_keys))
         card = identity.keys.card(name)
         self.epc.stored |= card_entry(card)
         self.epc.handle(Enrol(card))
@@ -63,10 +80,21 @@ class World(Simulation):
 
     def add_car(self, name: str, settings: VehicleSettings) -> Host[Vehicle]:
         """It starts from version 0."""
-        start = partial(Vehicle, self.enrol(name), settings)
+        start = partial(Vehicle, self.enrol(name), replace(settings, masking=self.pinned(settings.masking)))
         modem = self.cellular.modems[name] if settings.uplink.enabled else None
         self.cars[name] = self.host_type(self, name, start, dict(self._first_state), modem, settings.v2v.kind)
         return self.cars[name]
+
+    def pinned(self, masking: Masking) -> Masking:
+        """A unit trusts the bench's keyholder, unless it names another."""
+        key = self.policy.keyholder
+        return masking if masking.keyholder or key is None else replace(masking, keyholder=key.hex())
+
+    def _derived(self, purpose: str) -> Keys:
+        return Keys(sha256(self.keys.secret + purpose.encode()).digest())
+
+    def _start_keyholder(self, _: Stored, random: Random) -> Keyholder:
+        return Keyholder(self._keyholder_keys, self.keys.signing_key, random)
 
     def _start_epc(self, stored: Stored, _: Random) -> Epc:
         return Epc(self.keys, self.policy, stored, history_bytes=0)

@@ -24,9 +24,11 @@ class OfflineLearning:
         election: Election,
         radio: Radio,
         patience_s: float,
+        may_mix: bool,
         out: Effects,
     ) -> None:
         self._replica = replica
+        self._may_mix = may_mix
         self._out = out
         self.delta = OfflineDelta(stored, replica, out)
         self.cut_off = CutOff(replica, vib, election)
@@ -34,7 +36,7 @@ class OfflineLearning:
 
     def step(self, reaches_epc: bool, can_learn: bool, now_s: float) -> None:
         self.cut_off.step(reaches_epc, now_s)
-        self.mixing.step(self.cut_off.active, can_learn, now_s)
+        self.mixing.step(self.cut_off.active and self._may_mix, can_learn, now_s)
 
     def round_is_due(self, now_s: float) -> bool:
         return not self.delta.is_overtaken and self.cut_off.round_is_due(self.delta.rounds, now_s)
