@@ -23,7 +23,7 @@ from fleetlink.io.children import ending_with_us
 from fleetlink.io.extras import require
 from fleetlink.io.unit_folder import UnitFolder
 
-EPC, BROKER = "epc", "broker"
+EPC, BROKER, KEYHOLDER = "epc", "broker", "keyholder"
 STOP_WITHIN_S = 20.0
 
 T = TypeVar("T")
@@ -91,6 +91,10 @@ class LocalFleet:
             "agent", "start", "--home", str(self.units[name].path), settings=chosen
         )
         self.start(name)
+
+    def start_keyholder(self, folder: Path) -> None:
+        self._commands[KEYHOLDER] = _command("epc_server", "keyholder", "start", str(folder), settings={})
+        self.start(KEYHOLDER)
 
     def start(self, name: str) -> None:
         """Again, as it was started before."""

@@ -18,7 +18,7 @@ def command(unit: UnitFolder, out: Path) -> None:
 
     if unit.credentials_file.exists():
         raise UserError(f"{unit.path} is enrolled already. For a new identity, choose an empty folder.")
-    request = make_keys(unit)
+    request = make_keys(unit.secret_file)
     out.write_bytes(msgspec.json.encode(request) + b"\n")
     click.echo(f"The private keys stay in {unit.keys}. The request's fingerprint is {request.fingerprint}.")
     click.echo(f"Next, at the EPC: epc-server enroll FLEET NAME --request {out.name} --out REPLY")

@@ -9,25 +9,36 @@ from fleetlink.config.unit_defaults import DAILY_MB, PATIENCE_S
 from fleetlink.transport.pacing import PACES
 from fleetlink.weights.codec import Codec, Coded, encode_parts
 from fleetlink.weights.layout import Layout
+from fleetlink.weights.ring import bits_for
+from fleetlink.weights.whole_steps import ring_of
 from fleetlink.wire import pack
 
 CELLULAR_BIT_PER_S = 1e6  # a poor 4G uplink
 _WARM_UP_ROUNDS = 4  # until the residual has its usual size
 _WORKING_DAY_H = 8
+_MASKED_UPDATES = 30  # in one sum
 _HEADERS = 1.1  # TLS, TCP and IP
 
 
 def round_costs(layout: Layout, settings: FleetSettings) -> list[str]:
     """An estimate, from coding random updates of the model's size."""
-    size_bytes = _update_bytes(layout, settings.codec)
+    down_bytes = size_bytes = _update_bytes(layout, settings.codec)
+    ways = "each way"
+    if settings.aggregation.masked:
+        rings = (ring_of(part, bits_for(_MASKED_UPDATES)) for part in layout.travelling.values())
+        size_bytes = sum(ring.bits * ring.size for ring in rings) // 8
+        ways = f"up, with masks for up to 20 cars, and {down_bytes / 1e3:,.1f} kB down"
     shared = sum(part.size for part in layout.travelling.values())
     seconds = {name: pace.seconds_for(size_bytes) for name, pace in PACES.items()}
     seconds["cellular at 1 Mbit/s"] = 8 * size_bytes / CELLULAR_BIT_PER_S
-    warnings = [*_v2v_warnings(size_bytes, settings), *_cellular_warnings(size_bytes, layout, settings)]
+    warnings = [
+        *_v2v_warnings(size_bytes, settings),
+        *_cellular_warnings((size_bytes + down_bytes) // 2, layout, settings),
+    ]
     return [
         f"The encoder has {layout.parameters:,} values, of which {shared:,} travel "
         f"({4 * shared / 1e3:,.0f} kB whole).",
-        f"A round costs a car about {size_bytes / 1e3:,.1f} kB each way: "
+        f"A round costs a car about {size_bytes / 1e3:,.1f} kB {ways}: "
         + ", ".join(f"{time_s:,.2f} s on {link}" for link, time_s in seconds.items())
         + ".",
         *(f"Warning: {warning}" for warning in warnings),

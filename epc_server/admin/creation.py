@@ -13,7 +13,7 @@ from epc_server.admin.certificates import Authority
 from epc_server.core.founding import card_entry, found_fleet, unit_state
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.history import fleet_replica
-from epc_server.folder.orders import revoked
+from epc_server.folder.orders import KEYHOLDER_KEY, revoked
 from epc_server.folder.settings import EpcSettings
 from fleetlink.config.address import BrokerAddress
 from fleetlink.config.model_spec import ModelSpec
@@ -58,6 +58,12 @@ enabled = true
 broker = "{address}"
 """
 
+_MASKING_TOML = """
+[masking]
+keyholder = "{key}"
+least_group = {least_group}
+"""
+
 
 def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded: bool = True) -> Layout:
     from epc_server.admin.models import described, found_model
@@ -91,7 +97,8 @@ def enroll(fleet: Fleet, name: str, path: Path, request: EnrolmentRequest | None
             f"{name!r} cannot be a car's name. Use up to 32 letters, digits, '-', '_' and '.', "
             f"starting with a letter or digit, and not {EPC!r}."
         )
-    address = BrokerAddress.parse(fleet.settings().broker.address)
+    settings = fleet.settings()
+    address = BrokerAddress.parse(settings.broker.address)
     if address.nodes:
         nats.check_names([name])
     with fleet.store() as store:
@@ -106,7 +113,7 @@ def enroll(fleet: Fleet, name: str, path: Path, request: EnrolmentRequest | None
         with new_folder(path) as scratch:
             unit = UnitFolder(scratch)
             unit.keys.mkdir(mode=0o700)
-            request = request or make_keys(unit)
+            request = request or make_keys(unit.secret_file)
             card = request.card(name)
             try:
                 credentials = fleet.epc_keys().admit(card, len(barred))
@@ -114,7 +121,11 @@ def enroll(fleet: Fleet, name: str, path: Path, request: EnrolmentRequest | None
                 raise UserError(f"the request cannot be enrolled: {refusal}") from None
             write_atomically(unit.credentials_file, pack(credentials), 0o600)
             serial = Authority.load(fleet.keys).certify(unit.keys, name, request.tls_public_key())
-            write_atomically(unit.settings_file, _AGENT_TOML.format(name=name, address=address).encode())
+            text = _AGENT_TOML.format(name=name, address=address)
+            if settings.aggregation.masked and KEYHOLDER_KEY in store:
+                least_group = settings.aggregation.least_group
+                text += _MASKING_TOML.format(key=store[KEYHOLDER_KEY].hex(), least_group=least_group)
+            write_atomically(unit.settings_file, text.encode())
             shutil.copyfile(fleet.model_file, unit.model_file)
             shutil.copytree(fleet.models, unit.models)
             with store.snapshot():

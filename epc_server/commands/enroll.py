@@ -37,3 +37,5 @@ def command(fleet: Fleet, name: str, out: Path, request_file: Path | None) -> No
         )
     if BrokerAddress.parse(fleet.settings().broker.address).nodes:
         click.echo(f"The broker does not know it yet: {nats.TO_UPDATE}")
+    if fleet.settings().aggregation.masked:
+        click.echo("This fleet masks its updates. On the unit, also run `vehicle-agent mask-card`.")

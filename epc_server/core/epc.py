@@ -4,6 +4,7 @@ import math
 from collections import ChainMap
 from collections.abc import Set
 from sys import intern
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -238,7 +239,7 @@ class Epc:
         if now_s - seen.caught_up_at_s >= CATCH_UP_GAP_S and (report.wants is not None or report.fetch):
             seen.caught_up_at_s = now_s
             self._replies.catch_up(report, sender)
-        self._replies.to_report(report, sender, ChainMap(self.round.senders, self._deferred))
+        self._replies.to_report(report, sender, ChainMap[bytes, Any](self.round.senders, self._deferred))
 
     def _signing_key(self, vehicle: str) -> bytes:
         return self.roster.key(vehicle, self.replica.policy.revoked)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from epc_server.core.aggregation import rule_for
 from epc_server.core.intake import Checked
-from epc_server.core.masked.pool import Pool
+from epc_server.core.pool import Pool
 from epc_server.record.leaves import Leaves
 from epc_server.rules.mean import Mean
 from epc_server.rules.rule import Rule

@@ -14,7 +14,6 @@ def read_keys(path: Path) -> Keys:
     return Keys(secret)
 
 
-def read_or_make_keys(path: Path) -> Keys:
-    if not path.exists():
-        write_atomically(path, secrets.token_bytes(SECRET_BYTES), 0o600)
+def new_keys(path: Path) -> Keys:
+    write_atomically(path, secrets.token_bytes(SECRET_BYTES), 0o600)
     return read_keys(path)

@@ -36,7 +36,7 @@ class UnitFolder:
                 f"{self.model_file} is damaged ({error}). Copy it from the fleet's folder."
             ) from None
 
-    def identity(self) -> "Identity":
+    def identity(self, with_masks: bool = True) -> "Identity":
         from fleetlink.io.secret_files import read_keys
         from fleetlink.security.identity import (  # 6 MiB, which the trainer does without
             Credentials,
@@ -53,7 +53,7 @@ class UnitFolder:
             identity = Identity(
                 Keys(self.secret_file.read_bytes()),
                 unpack(self.credentials_file.read_bytes(), Credentials),
-                read_keys(self.mask_secret_file) if self.mask_secret_file.exists() else None,
+                read_keys(self.mask_secret_file) if with_masks and self.mask_secret_file.exists() else None,
             )
             identity.check()
         except Refused:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from fleetlink.weights.ring import Residues, Ring
-from fleetlink.wire import Bytes32, Message, content_id, pack
+from fleetlink.wire import Bytes32, Message, Name, content_id, pack
 
 KEYHOLDER = "_keyholder"
 """The name in its client certificate. No car's name starts with an underscore."""
@@ -25,6 +26,20 @@ class Session(Message, frozen=True):
     signed_as: ClassVar[bytes] = b"Session"
 
     exchange_key: Bytes32
+
+
+class MaskCard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A unit's request to be admitted. It goes to the keyholder's operator by a way that avoids the EPC's."""
+
+    vehicle: Name
+    mask_key: Bytes32
+    fleet: Bytes32
+    keyholder: Bytes32
+    """The one that the unit trusts. The EPC may have written that setting, so the keyholder checks it."""
+
+    @property
+    def fingerprint(self) -> str:
+        return content_id(pack(self)).hex(" ", 2)
 
 
 def admission_id(vehicle: str, mask_key: bytes) -> bytes:

@@ -23,6 +23,7 @@ from fleetlink.protocol.weighing import staleness_weight
 from fleetlink.security.identity import EPC
 from fleetlink.transport.topics import V2V
 from fleetlink.transport.transfer import published_chunk
+from fleetlink.weights.layout import Vector
 from fleetlink.wire import unpack_one_of
 from hw_tests.chaos.host import FrailHost
 from hw_tests.chaos.marks import PART, place
@@ -157,9 +158,10 @@ class Audit:
         updates, self._in_round = self._in_round, []
         floor = self.epc_state.replica.policy.settings.rounds.min_vehicles
         demand(len({car for car, _ in updates}) >= floor, f"a version from too few cars: {updates}")
-        if not self._exact:
-            return
-        change = self.epc_state.replica.encoder[PART] - self._before.encoder[PART]
+        if self._exact:
+            self._check_change(updates, self.epc_state.replica.encoder[PART] - self._before.encoder[PART])
+
+    def _check_change(self, updates: list[Update], change: Vector) -> None:
         expected = np.zeros_like(change)
         for car, base in updates:
             expected[place(car, base)] = staleness_weight(self._before.version.number - base)

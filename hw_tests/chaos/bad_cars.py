@@ -10,7 +10,9 @@ from typing import Any
 
 import msgspec
 
+from agent.core.coding import CodedUpdate, mask_update
 from ch_daemon.average import ClusterMean, cluster_mean
+from fleetlink.errors import UserError
 from fleetlink.protocol.effects import Compute, Effect
 from fleetlink.protocol.events import Computed
 from fleetlink.protocol.jobs import TrainJob, TrainResult
@@ -78,8 +80,40 @@ class _BadHeads(SharedWork):
         return Computed(effect.then, ClusterMean(mean, {}, list(updates)))
 
 
-def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, workers: int) -> dict[str, Any]:
+class _Forgers(SharedWork):
+    """Under its mask, a bad car sends whole multiples of its steps, where only -1, 0 and 1 are allowed."""
+
+    def __init__(self, cars: set[str], factor: int) -> None:
+        super().__init__()
+        self._cars = cars
+        self._factor = factor
+
+    def run(self, effect: Compute) -> Computed:
+        work, computed = effect.work, super().run(effect)
+        if not (
+            isinstance(work, partial)
+            and work.func is mask_update
+            and isinstance(computed.result, CodedUpdate)
+        ):
+            return computed
+        *_, layout, _, terms, secret = work.args
+        if secret.vehicle not in self._cars:
+            return computed
+        sums = terms.unpack(computed.result.parts, layout)
+        for part, values in sums.items():
+            ring, size = terms.ring(part, layout), layout.parts[part].size
+            steps = ring.signed(values - secret.mask(part, ring))[:size]
+            values[:size] += ((self._factor - 1) * steps).astype(ring.dtype)
+        return Computed(effect.then, computed.result._replace(parts=terms.pack(sums, layout)))
+
+
+def measure(
+    plan: Plan, dealt: Dealt, share: float, factor: float | None, workers: int, forge: bool = False
+) -> dict[str, Any]:
     """Without a factor, the same cars stay at home. Only honest cars are scored."""
+    masked = plan.settings.aggregation.masked
+    if forge and not (masked and factor is not None and factor.is_integer()):
+        raise UserError("--forge needs a whole --factor, and --set epc.aggregation.masked=true.")
     names = plan.scenario.names
     bad = set(Random(plan.scenario.seed).sample(names, len(names))[: round(share * len(names))])
     if factor is None:
@@ -93,10 +127,14 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
     ):
         run = FleetRun(plan, traffic, pool, journal)
         world = run.world
-        world.learner = learner = _BadLearner(world.learner, bad, factor or 0)
-        world.shared_work = heads = _BadHeads(learner)
-        for name in bad:
-            world.cars[name].before_effect = heads.note
+        if forge:
+            world.shared_work = _Forgers(bad, int(factor or 0))
+        else:
+            world.learner = learner = _BadLearner(world.learner, bad, factor or 0)
+            if not masked:  # there a head that alters a sum is a forger
+                world.shared_work = heads = _BadHeads(learner)
+                for name in bad:
+                    world.cars[name].before_effect = heads.note
         while not run.done:
             run.advance()
         run.finish()
@@ -118,6 +156,8 @@ def measure(plan: Plan, dealt: Dealt, share: float, factor: float | None, worker
         "ever_named": sorted(
             {each["vehicle"] for each in entries if each["event"] == "trust" and each["reason"] in DOUBTS}
         ),
+        "failed_rounds": sum(each["event"] == "round_failed" for each in entries),
+        "barred": sorted({each["vehicle"] for each in entries if each["event"] == "barred"}),
     }
 
 

@@ -24,10 +24,12 @@ from fleetlink.protocol.messages import Version
 from fleetlink.protocol.policy import Policy
 from fleetlink.protocol.serving import EVERY_CAR
 from fleetlink.security.identity import EPC
+from fleetlink.security.masks import KEYHOLDER
 from hw_tests.chaos.audit import Audit
 from hw_tests.chaos.host import FrailHost, FrailWorld
 from hw_tests.chaos.links import Noise, NoisyCellular, NoisyRadio
 from hw_tests.chaos.marks import CARS, LAYOUT, MODEL, PART, TASK, MarkingLearner
+from hw_tests.chaos.masked_audit import MaskedAudit
 from hw_tests.chaos.recovery import await_recovery, await_serving
 from hw_tests.chaos.served import ServedFiles
 from hw_tests.clock import VirtualClock
@@ -45,7 +47,9 @@ Undo = Callable[[], object] | None
 
 
 class Storm:
-    def __init__(self, seed: int, watcher: Callable[[Entry], None] | None = None) -> None:
+    def __init__(
+        self, seed: int, watcher: Callable[[Entry], None] | None = None, masked: bool = False
+    ) -> None:
         self.tally = Counter[str]()
         """Events and faults, by kind."""
         self._random = random = Random(seed)
@@ -64,21 +68,22 @@ class Storm:
         exact = random.random() < 0.7
         own: dict[str, Any] = {"rounds.max_age": random.choice([1, 3, 8])}
         own |= {"codec": "float32", "aggregation.optimizer": "fedavg"} if exact else {}
+        own |= {"aggregation.masked": True, "aggregation.least_group": 2} if masked else {}
         policy = Policy(build_settings(FleetSettings, {"storm": _ROUNDS | own}), MODEL)
         world.found(policy, LAYOUT, {PART: np.zeros(LAYOUT.parameters, np.float32)})
-        self._audit = Audit(world, exact)
+        self._audit = (MaskedAudit if masked else Audit)(world, exact)
         world.watchers += [*([watcher] if watcher else []), self._count, self._audit.on_entry]
 
         link = "mqtt" if random.random() < 0.1 else "udp://lo:1"
         self._places = {}
         for name in self._cars:
             modem = name == CARS[0] or link == "mqtt" or random.random() < 0.6
-            unit = _CLUSTERING | {"v2v.link": link, "uplink.enabled": modem}
+            unit = _CLUSTERING | {"v2v.link": link, "uplink.enabled": modem, "masking.least_group": 2}
             world.add_car(name, build_settings(VehicleSettings, {"storm": unit}))
             place = moved(_ORIGIN, random.uniform(0, 100), 0)
             self._places[name] = place._replace(speed_mps=random.choice([10, 11, 12]), heading_deg=90)
             world.cars[name].set(Moved(self._places[name]))
-        hosts = (world.epc, *world.cars.values())
+        hosts = (world.epc, *world.cars.values(), world.keyholder)
         self._hosts = {host.name: host for host in hosts if isinstance(host, FrailHost)}
         for host in self._hosts.values():
             host.fails_at, host.on_effect = self._fails_at, self._audit.on_effect
@@ -106,6 +111,8 @@ class Storm:
             self._revocation: 0.4,
             self._restored_backup: 0.4,
         }
+        if self.world.keyholder:
+            faults |= {self._keyholder_cut: 3, self._keyholder_unplugged: 2}
         for fault in random.choices(list(faults), list(faults.values()), k=random.randint(2, 10)):
             clock.at(random.uniform(2, STORM_S - 1), self._start, fault)
         clock.run_until(STORM_S + 0.1)
@@ -146,6 +153,15 @@ class Storm:
         host = self._hosts[EPC if self._random.random() < 0.25 else car]
         host.power_off()
         return host.power_on
+
+    def _keyholder_cut(self, _: str) -> Undo:
+        """It stores nothing, so this is a restore too."""
+        self._hosts[KEYHOLDER].power_off()
+        return self._hosts[KEYHOLDER].power_on
+
+    def _keyholder_unplugged(self, _: str) -> Undo:
+        self._cellular.modems[KEYHOLDER].drop()
+        return None
 
     def _broker_outage(self, _: str) -> Undo:
         self._cellular.switch_broker(False)

@@ -16,11 +16,19 @@ from fleetlink.io.extras import naming_extra
     type=click.FloatRange(-1e4, 1e4),
     help="They multiply their updates by this, such as 100 or -1. Without it they stay at home.",
 )
+@click.option(
+    "--forge", is_flag=True, help="With masks: they multiply after rounding, as a hacked agent could."
+)
 @set_option
 @click.option("--workers", type=click.IntRange(1), help="Training processes. The default is one a core.")
 @naming_extra("bench")
 def command(
-    scenario: str | None, share: float, factor: float | None, overrides: tuple[str, ...], workers: int | None
+    scenario: str | None,
+    share: float,
+    factor: float | None,
+    forge: bool,
+    overrides: tuple[str, ...],
+    workers: int | None,
 ) -> None:
     """Measure what cars that send bad updates cost the others.
 
@@ -33,5 +41,7 @@ def command(
     scenario = scenario or str(Path(bad_cars.__file__).with_name("small_city.toml"))
     plan, dealt = make_plan(Path(scenario).stem, load_scenario(scenario, overrides))
     click.echo(
-        json.dumps(bad_cars.measure(plan, dealt, share, factor, workers or len(os.sched_getaffinity(0))))
+        json.dumps(
+            bad_cars.measure(plan, dealt, share, factor, workers or len(os.sched_getaffinity(0)), forge)
+        )
     )

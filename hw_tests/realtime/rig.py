@@ -125,9 +125,9 @@ class Rig:
 
     async def _open(self, name: str, listener: socket.socket, broker: BrokerAddress) -> None:
         run, scratch = self._run, self._scratch
-        state = unit_state(run.world.epc.stored)
+        state, settings = unit_state(run.world.epc.stored), run.world.pinned(run.plan.units[name])
         folder = unit_files.folder_for(
-            run.real[name], run.plan, state, self._authority, scratch / "models", scratch / name
+            run.real[name], run.plan, settings, state, self._authority, scratch / "models", scratch / name
         )
         ticket = Ticket.issue(ssl.PEM_cert_to_DER_cert((scratch / CERTIFICATE_FILE).read_text()))
         unit = RealUnit(

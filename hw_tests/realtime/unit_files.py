@@ -12,6 +12,7 @@ import numpy as np
 from agent.core.gate import Held
 from agent.hil import cable as wire
 from agent.samples import Batch
+from agent.settings import UnitSettings
 from agent.trainer.decoders import load_decoders
 from agent.trainer.jobs import CarState
 from agent.trainer.publisher import model_in, read_graph
@@ -28,16 +29,23 @@ from hw_tests.virtual.plan import Plan
 
 
 def folder_for(
-    identity: Identity, plan: Plan, state: Stored, authority: Authority, models: Path, path: Path
+    identity: Identity,
+    plan: Plan,
+    settings: UnitSettings,
+    state: Stored,
+    authority: Authority,
+    models: Path,
+    path: Path,
 ) -> wire.Folder:
     """As `epc-server enroll` makes one, for a fleet that lives only as long as the run."""
     unit = UnitFolder(path)
     unit.keys.mkdir(parents=True)
     unit.secret_file.write_bytes(identity.keys.secret)
     unit.credentials_file.write_bytes(pack(identity.credentials))
+    if identity.mask_keys is not None:
+        unit.mask_secret_file.write_bytes(identity.mask_keys.secret)
     authority.equip(unit.keys, identity.name)
-    settings = msgspec.to_builtins(plan.units[identity.name])
-    unit.settings_file.write_bytes(msgspec.toml.encode(_without_unset(settings)))
+    unit.settings_file.write_bytes(msgspec.toml.encode(_without_unset(msgspec.to_builtins(settings))))
     unit.model_file.write_bytes(msgspec.json.encode(plan.model))
     shutil.copytree(models, unit.models)
     StateStore.create(unit.state_file, state)

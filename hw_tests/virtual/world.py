@@ -3,11 +3,11 @@
 from functools import partial
 from hashlib import sha256
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from agent.core.settings import Masking, VehicleSettings
+from agent.core.settings import VehicleSettings
 from agent.core.vehicle import Vehicle
 from epc_server.core.commands import Enrol
 from epc_server.core.epc import Epc
@@ -27,6 +27,8 @@ from hw_tests.virtual.simulation import Simulation
 
 BENCH = "_bench"
 """The `node` of events that are about no one car."""
+
+S = TypeVar("S", bound=VehicleSettings)
 
 
 class World(Simulation):
@@ -80,15 +82,16 @@ class World(Simulation):
 
     def add_car(self, name: str, settings: VehicleSettings) -> Host[Vehicle]:
         """It starts from version 0."""
-        start = partial(Vehicle, self.enrol(name), replace(settings, masking=self.pinned(settings.masking)))
+        start = partial(Vehicle, self.enrol(name), self.pinned(settings))
         modem = self.cellular.modems[name] if settings.uplink.enabled else None
         self.cars[name] = self.host_type(self, name, start, dict(self._first_state), modem, settings.v2v.kind)
         return self.cars[name]
 
-    def pinned(self, masking: Masking) -> Masking:
+    def pinned(self, settings: S) -> S:
         """A unit trusts the bench's keyholder, unless it names another."""
-        key = self.policy.keyholder
-        return masking if masking.keyholder or key is None else replace(masking, keyholder=key.hex())
+        if settings.masking.keyholder or self.policy.keyholder is None:
+            return settings
+        return replace(settings, masking=replace(settings.masking, keyholder=self.policy.keyholder.hex()))
 
     def _derived(self, purpose: str) -> Keys:
         return Keys(sha256(self.keys.secret + purpose.encode()).digest())

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from epc_server.core.intake import BadReceipt, Checked
 from epc_server.core.masked.keyholder_link import KeyholderLink
-from epc_server.core.masked.pool import Pool
 from epc_server.core.masked.steps import Steps, first_steps
 from epc_server.core.masked.suspects import Suspects
 from epc_server.core.masked.waiting import WaitingParts
+from epc_server.core.pool import Pool
 from epc_server.core.rounds import Round
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from epc_server.core.masked.pool import Pool
+from epc_server.core.pool import Pool
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.masking import Claim, MaskTerms
 from fleetlink.protocol.replica import Replica

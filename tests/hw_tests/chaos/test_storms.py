@@ -12,8 +12,10 @@ from ch_daemon.forward import Forwarder
 from epc_server.core.epc import Epc
 from epc_server.core.roster import Roster
 from epc_server.core.rounds import Round
+from epc_server.keyholder.core import Spent
 from fleetlink.protocol.effects import Effects, Store
 from fleetlink.protocol.encoder_store import EncoderStore
+from fleetlink.security.masks import UpdateSecret
 from hw_tests.chaos.audit import Violation
 from hw_tests.chaos.storm import Storm
 from hw_tests.cli import main
@@ -26,6 +28,12 @@ def test_three_hundred_seeds():
     assert result.exit_code == 0, result.output
     for fault in ("crash_at_store", "crash_at_send", "partition", "one_way_link", "clock_jump", "revocation"):
         assert fault in result.output
+
+
+def test_the_storms_hold_with_masks_on():
+    result = CliRunner().invoke(main, ["chaos", "--masked", "--seeds", "100"])
+    assert result.exit_code == 0, result.output
+    assert "keyholder_cut" in result.output and "unmasked" in result.output
 
 
 def test_a_seed_replays_event_for_event():
@@ -116,6 +124,26 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     with pytest.raises(Violation, match=finding):
         for seed in range(1000):  # the rarest shows in one seed of sixty
             Storm(seed).run()
+
+
+def shift_the_mean(add_unmasked):
+    return lambda self, part, mean, *rest: add_unmasked(self, part, mean[::-1].copy(), *rest)
+
+
+MASKED_PLANTED = {
+    "the keyholder forgets what it gave out": (Spent, "has", lambda _: lambda *_: False, "in two sums"),
+    "a mask ignores its update": (UpdateSecret, "_derive", lambda _: lambda *_: bytes(32), "used twice"),
+    "the EPC misreads a sum": (Round, "add_unmasked", shift_the_mean, "not the sum"),
+}
+
+
+@pytest.mark.parametrize("bug", MASKED_PLANTED)
+def test_a_planted_bug_in_the_masks_is_caught(bug, monkeypatch):
+    owner, name, plant, finding = MASKED_PLANTED[bug]
+    monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
+    with pytest.raises(Violation, match=finding):
+        for seed in range(300):
+            Storm(seed, masked=True).run()
 
 
 def test_a_failure_prints_the_seed_that_replays_it(monkeypatch):

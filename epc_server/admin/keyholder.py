@@ -1,0 +1,25 @@
+"""The EPC's part in taking on a keyholder."""
+
+import tempfile
+from pathlib import Path
+
+from epc_server.admin.certificates import Authority
+from epc_server.folder.fleet import Fleet
+from epc_server.folder.orders import KEYHOLDER_KEY
+from epc_server.keyholder.folder import Invitation
+from epc_server.runtime.server import give_order
+from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE
+from fleetlink.security.enrolment import EnrolmentRequest
+from fleetlink.security.masks import KEYHOLDER
+
+
+def invite(fleet: Fleet, request: EnrolmentRequest) -> Invitation:
+    with tempfile.TemporaryDirectory() as scratch:
+        Authority.load(fleet.keys).certify(Path(scratch), KEYHOLDER, request.tls_public_key())
+        authority, certificate = (Path(scratch, name).read_text() for name in (CA_FILE, CERTIFICATE_FILE))
+    broker = fleet.settings().broker.address
+    return Invitation(request.signing_key, fleet.epc_keys().signing_key, broker, authority, certificate)
+
+
+def take_on(fleet: Fleet, invitation: Invitation) -> None:
+    give_order(fleet, {KEYHOLDER_KEY: invitation.keyholder})
