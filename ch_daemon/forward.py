@@ -90,7 +90,8 @@ class Forwarder:
             for update in pending.updates_in_it:
                 self.add(update)
         else:
-            self.refusal = "" if verdict.reason in BLAMELESS else verdict.reason
+            is_a_members = verdict.outcome == "split" and self._identity.name not in pending.vehicles
+            self.refusal = "" if verdict.reason in BLAMELESS or is_a_members else verdict.reason
             self._drop(verdict.contribution, verdict.reason)
 
     def _hold(self, parcel: bytes, updates_in_it: tuple[Contribution, ...], due: bool) -> bytes:

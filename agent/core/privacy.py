@@ -52,7 +52,9 @@ class PrivacyAccount:
     def censor(self, report: Report) -> Report:
         """A private car tells what it has spent, and nothing that its samples have decided."""
         signed = self._keys.sign(self.spent) if self.spent.charges else None
-        report = msgspec.structs.replace(report, privacy=signed, wants_answer=self.awaits_the_epc)
+        report = msgspec.structs.replace(
+            report, privacy=signed, wants_answer=report.wants_answer or self.awaits_the_epc
+        )
         if self.settings is None:
             return report
         served = {

@@ -105,6 +105,7 @@ class Reporter:
             served=self.serving.served,
             label_checks=progress.label_checks,
             wants=uplink.wants,
+            wants_answer=bool(uplink.problem),  # so that a member hears when it is over
         )
         return self.privacy.censor(self.masks.censor(report))
 
@@ -164,7 +165,8 @@ class Reporter:
             "a connection to the broker": has_modem and not conditions.budget_spent and not uplink.online,
             "an answer from the EPC": uplink.is_ignored(now_s),
             f"the operator: {uplink.problem}": bool(uplink.problem),
-            f"the EPC to accept an update: the last was refused ({refusal})": bool(refusal),
+            f"the EPC to accept an update: the last was refused ({refusal})": refusal
+            not in ("", uplink.problem),
             "a position fix, to find neighbours": clusters and self.vib.fix is None,
             "a head: this car has no modem": not has_modem and headless,
             "a head to send through meanwhile": conditions.budget_spent and headless,

@@ -155,6 +155,7 @@ class Uplink:
         """What only an answer to this start of this car may say."""
         if (answer.vehicle, answer.session) != (self._identity.name, self._session):
             return
+        self.problem = answer.problem
         if answer.boot is not None:
             self._radio.renumber(Renumber(answer.boot, NEWEST), now_s)
             self.report_soon()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from epc_server.core.assessment import Assessment
 from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
 from epc_server.core.history import HISTORY_BYTES
-from epc_server.core.intake import BadReceipt, Terms, check_contribution
+from epc_server.core.intake import BadReceipt, LeftOut, Terms, check_contribution
 from epc_server.core.issuer import Issuer
 from epc_server.core.masked.unmasking import Unmasking
 from epc_server.core.progress import Progress
@@ -215,11 +215,11 @@ class Epc:
             self._replies.answer(sender, Verdict(key, "refused", TERMS_CHANGED))
 
     def _refuse(self, sender: str, key: bytes, refusal: Refused) -> None:
-        reason = str(refusal)
+        reason, blamed = str(refusal), refusal.vehicle if isinstance(refusal, LeftOut) else sender
         if reason not in BLAMELESS and self._refusals.log(
-            self.replica.version.number, sender=sender, reason=reason
+            self.replica.version.number, sender=blamed, reason=reason
         ):
-            self.roster.amend(sender, refusal=reason)
+            self.roster.amend(blamed, refusal=reason)
         self._replies.answer(
             sender, Verdict(key, "split" if isinstance(refusal, BadReceipt) else "refused", reason)
         )

@@ -21,6 +21,14 @@ class BadReceipt(Refused):
     """It may be one member's fault, which its head could not see."""
 
 
+class LeftOut(BadReceipt):
+    """One car may not be in the sum. That is no fault of its head's."""
+
+    def __init__(self, vehicle: str, reason: str) -> None:
+        super().__init__(reason)
+        self.vehicle = vehicle
+
+
 @dataclass(frozen=True)
 class Terms:
     """All that a check needs to know of the fleet. None of it is secret."""

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from epc_server.core.history import History
+from epc_server.core.masked.unmasking import WHY_LEFT_OUT
 from epc_server.core.roster import STRANGER_PROBLEM, Roster
 from epc_server.core.vouching import Vouching
 from fleetlink.protocol.effects import Effects
@@ -87,17 +88,23 @@ class Replies:
             ]
             if report.key_epoch < (epoch := len(self._replica.policy.revoked)):
                 news["group_key"] = self._keys.seal_group_key(self._roster.card(name), epoch)
-        if name == sender or report.wants_answer or any(each is not None for each in news.values()):
+        is_wanted = name == sender or report.wants_answer or self._problem_of(name)
+        if is_wanted or any(each is not None for each in news.values()):
             self._send(name, sender, self._signed(name, *verdicts, session=report.session, **news))
 
     def _send(self, vehicle: str, by_way_of: str, parcel: bytes) -> None:
         wrapped = parcel if vehicle == by_way_of else pack(MemberParcel(vehicle, parcel))
         publish(self._out, topics.down(by_way_of), wrapped)
 
+    def _problem_of(self, vehicle: str | None) -> str:
+        if vehicle is not None and vehicle not in self._roster.enrolled:
+            return STRANGER_PROBLEM
+        account = self._roster.account(vehicle or "")
+        left_out = account.refusal if account.refusal in WHY_LEFT_OUT else ""  # a member gets no verdict
+        return account.problem or left_out or self._fleet_problem
+
     def _signed(self, vehicle: str | None, *verdicts: Verdict, **more: Any) -> bytes:
         version, policy_id = self._replica.version, content_id(self._replica.signed_policy.body)
-        stranger = vehicle is not None and vehicle not in self._roster.enrolled
-        problem = STRANGER_PROBLEM if stranger else self._roster.account(vehicle or "").problem
-        problem = problem or self._fleet_problem
+        problem = self._problem_of(vehicle)
         standing = version.number, version.sha256, self._replica.policy.serial, policy_id
         return pack(AnswerParcel(self._keys.sign(Answer(vehicle, *standing, verdicts, problem, **more))))

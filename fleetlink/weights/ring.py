@@ -52,4 +52,5 @@ class Ring:
     def signed(self, values: Residues) -> Integers:
         half = 1 << self.bits - 1
         shifted = (values + self.dtype.type(half)) & self.dtype.type(2 * half - 1)
-        return shifted.astype(np.int64) - np.int64(half)
+        integers: Integers = shifted.astype(np.int64) - half
+        return integers

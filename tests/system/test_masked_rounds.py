@@ -193,11 +193,13 @@ def test_a_revoked_car_leaves_the_open_sum_and_a_rollback_ends_all_masks():
     assert not road.events("round_failed")
 
 
-def test_a_car_that_is_not_admitted_holds_nobody_up_and_is_told():
+@pytest.mark.parametrize("east_m", [10, 90_000])
+def test_a_car_that_is_not_admitted_holds_nobody_up_and_is_told(east_m):
     road = fleet("abc", {"rounds.quorum": 1})
-    road.add("new", 90_000, admitted=False)
+    road.add("new", east_m, {"uplink.enabled": east_m > 10}, admitted=False)
     road.learn(3, within_s=60)
     assert NOT_ADMITTED in road.says("new") and road["epc"].roster.account("new").refusal == NOT_ADMITTED
+    assert not road.says("a") and not road["epc"].roster.account("a").refusal
     road.admit("new")
     road.learn(3)
     assert road.events("update_counted", vehicle="new") and not road.says("new")

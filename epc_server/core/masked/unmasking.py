@@ -6,10 +6,10 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from epc_server.core.intake import BadReceipt, Checked
+from epc_server.core.intake import BadReceipt, Checked, LeftOut
 from epc_server.core.masked.keyholder_link import KeyholderLink
 from epc_server.core.masked.steps import Steps, first_steps
-from epc_server.core.masked.suspects import Suspects
+from epc_server.core.masked.suspects import BARRED, DOUBTED, SUSPECTED, Suspects
 from epc_server.core.masked.waiting import WaitingParts
 from epc_server.core.pool import Pool
 from epc_server.core.rounds import Round
@@ -29,6 +29,7 @@ ROOM_FOR_LATE = 1.5  # updates that a sum can hold, for each car
 NOT_ADMITTED = "the keyholder has not admitted this car's mask card"
 NO_KEYHOLDER = "a keyholder: enrol one with `epc-server keyholder enroll`"
 AWAY = "the keyholder, which does not answer"
+WHY_LEFT_OUT = (NOT_ADMITTED, SUSPECTED, DOUBTED, BARRED)
 
 
 class Unmasking:
@@ -43,7 +44,8 @@ class Unmasking:
         """Set when the next version is to have new terms."""
         self._sealed: Pool | None = None
         self._left_out: dict[str, str] = {}
-        self._unadmitted: set[str] = set()
+        self._unadmitted: dict[str, bytes] = {}
+        """The cars that were refused, and the admissions that they lack."""
         self.lack: str | None = None
         """What no round can close without."""
 
@@ -75,7 +77,7 @@ class Unmasking:
         else:
             self.link.call_if_due(now_s)
             self.lack = AWAY if self.link.is_away(now_s) else None
-        admitted = learning - self._unadmitted
+        admitted = learning - self._unadmitted.keys()
         least = policy.settings.rounds.min_vehicles
         self._left_out = self._suspects.left_out(admitted, self._replica.version.doubts, least)
         return admitted - self._left_out.keys()
@@ -92,10 +94,11 @@ class Unmasking:
         if terms is None:
             return "masking was turned on"
         is_jammed = len(round.updates) >= most_updates(terms.bits) and len(round.vehicles) < terms.least_group
+        may_join_now = not self.link.admitted.isdisjoint(self._unadmitted.values())
         reasons = {
             "the keyholder has restarted": terms.session != self.link.session,
             "the least group has changed": terms.least_group != aggregation.least_group,
-            "the keyholder has admitted more cars": terms.bits < self._bits(),
+            "the keyholder has admitted more cars": terms.bits < self._bits() or may_join_now,
             "too few cars have filled the sum": is_jammed,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
@@ -103,6 +106,9 @@ class Unmasking:
     def renew(self) -> None:
         """The next version gets new terms, so no update to an earlier one will count."""
         terms, replica = self._replica.version.masking, self._replica
+        self._unadmitted = {
+            name: each for name, each in self._unadmitted.items() if each not in self.link.admitted
+        }
         self._new_steps = terms.steps if terms else first_steps(replica.encoder, replica.layout)
 
     def written_into(self, version: Version) -> Version:
@@ -129,14 +135,16 @@ class Unmasking:
             return
         for receipt in checked.receipts:
             assert receipt.ticket is not None
-            if admission_id(receipt.vehicle, receipt.ticket.mask_key) not in self.link.admitted:
-                self._unadmitted.add(receipt.vehicle)
-                raise BadReceipt(NOT_ADMITTED)
-            self._unadmitted.discard(receipt.vehicle)
+            if (
+                admission := admission_id(receipt.vehicle, receipt.ticket.mask_key)
+            ) not in self.link.admitted:
+                self._unadmitted[receipt.vehicle] = admission
+                raise LeftOut(receipt.vehicle, NOT_ADMITTED)
+            self._unadmitted.pop(receipt.vehicle, None)
             if receipt.vehicle in self._left_out:
-                raise BadReceipt(self._left_out[receipt.vehicle])
+                raise LeftOut(receipt.vehicle, self._left_out[receipt.vehicle])
         if len(checked.receipts) > 1 and checked.sender in self._left_out:
-            raise BadReceipt(self._left_out[checked.sender])
+            raise LeftOut(checked.sender, self._left_out[checked.sender])
         if len(round.updates) + len(checked.receipts) > most_updates(terms.bits):
             raise BadReceipt("the round has as many updates as its sum can hold")
 
