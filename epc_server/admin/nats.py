@@ -7,12 +7,13 @@ from typing import Any
 
 from epc_server.admin.certificates import Authority, nodes_key
 from epc_server.folder.fleet import Fleet
-from epc_server.folder.orders import revoked
+from epc_server.folder.orders import KEYHOLDER_KEY, revoked
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE
 from fleetlink.security.identity import EPC
+from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MAX_PACKET_BYTES
 
@@ -60,7 +61,7 @@ def _users(fleet: Fleet) -> list[str]:
     """NATS reads no revocation list, and refuses every certificate that is not named here."""
     with fleet.store() as store:
         cars = {key.removeprefix("card/") for key in store if key.startswith("card/")}
-        return [EPC, *sorted(cars - set(revoked(store)))]
+        return [EPC, *[KEYHOLDER] * (KEYHOLDER_KEY in store), *sorted(cars - set(revoked(store)))]
 
 
 def _rights(name: str) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class Checked:
     parts: Parts
     """Decoded and clipped."""
     coded: Coded
-    leaves: Leaves = field(default_factory=dict)
+    leaves: Leaves
     """The receipts as they were signed, for the record."""
     masked: Sums = field(default_factory=dict)
     """In place of `parts`."""

@@ -46,7 +46,7 @@ def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path):
     for name in "abc":
         local.add_car(name, {"digits": digits.train})
         card_of(name)
-        local.start_car(name, {"position.source": "fixed:44.49,11.33,10,90"})
+        local.start_car(name, {"position.source": "fixed:44.49,11.33,10,90", "v2v.profile": "wifi"})
     run(epc_server, "keyholder", "admit", "holder", "a.card", "b.card")
     shutil.copytree("holder", "backup")
     local.start_keyholder(tmp_path / "holder")
@@ -65,6 +65,8 @@ def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path):
     step = local.epc_status()["step"]
     local.start_keyholder(tmp_path / "backup")
     local.wait_until(lambda: local.epc_status()["step"] >= step + 4, "rounds under the restored keyholder")
+    audit = json.loads(run(epc_server, "audit", "fleet", "--json"))
+    assert all(audit["trials"][0]["vehicles"][name]["updates_counted"] >= 6 for name in "abc")
     with Predictor(local.units["a"].path, "digits") as predictor:
         assert (predictor.predict(digits.test.x).argmax(1) == digits.test.y).mean() > 0.6
 
