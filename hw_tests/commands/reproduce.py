@@ -1,11 +1,11 @@
 import importlib
-import os
 from pathlib import Path
 
 import click
 
 from fleetlink.io.cli import set_option
 from fleetlink.io.extras import naming_extra
+from hw_tests.learning.choice_of_workers import chosen_workers, worker_options
 
 
 @click.command()
@@ -18,7 +18,7 @@ from fleetlink.io.extras import naming_extra
 @set_option
 @click.option("--only", multiple=True, metavar="PATTERN", help="Just the runs named so, such as '*.ditto'.")
 @click.option("--no-run", is_flag=True, help="Print the tables of what is done, and run nothing.")
-@click.option("--workers", type=click.IntRange(1), help="Training processes. The default is one a core.")
+@worker_options
 @naming_extra("bench")
 def command(
     study: str,
@@ -27,6 +27,8 @@ def command(
     only: tuple[str, ...],
     no_run: bool,
     workers: int | None,
+    cluster: str | None,
+    cluster_key: Path | None,
 ) -> None:
     """Run an accuracy study and print its tables.
 
@@ -54,7 +56,9 @@ def command(
     if not (asked.data or asked.tasks or study == "driving"):
         say("These are 8×8 digits. For MNIST and GTSRB: vehicle-hil fetch-data DIR, then --set data=DIR")
     try:
-        series.carry_out([] if no_run else runs, workers or len(os.sched_getaffinity(0)), say)
+        if not no_run:
+            with chosen_workers(workers, cluster, cluster_key) as where:
+                series.carry_out(runs, where, say)
     except Interrupted as stop:
         say("Interrupted. The same command resumes this study.")
         raise SystemExit(128 + stop.signal_number) from None

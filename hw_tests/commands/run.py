@@ -1,10 +1,10 @@
-import os
 from pathlib import Path
 
 import click
 
 from fleetlink.io.cli import set_option
 from fleetlink.io.extras import naming_extra
+from hw_tests.learning.choice_of_workers import chosen_workers, worker_options
 
 
 @click.command()
@@ -13,12 +13,20 @@ from fleetlink.io.extras import naming_extra
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The results' folder."
 )
 @set_option
-@click.option("--workers", type=click.IntRange(1), help="Training processes. The default is one a core.")
+@worker_options
 @click.option(
     "--restart", is_flag=True, help="Discard an interrupted run in the folder instead of resuming it."
 )
 @naming_extra("bench")
-def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int | None, restart: bool) -> None:
+def command(
+    scenario: str,
+    out: Path,
+    overrides: tuple[str, ...],
+    workers: int | None,
+    cluster: str | None,
+    cluster_key: Path | None,
+    restart: bool,
+) -> None:
     """Run a fleet on emulated roads and links.
 
     SCENARIO is a TOML file, or city, convoy, streets, paper-20-100, paper-20-500 or paper-50-100.
@@ -27,6 +35,7 @@ def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int |
     from hw_tests.scenario import load_scenario
 
     loaded = load_scenario(scenario, overrides)
+    where = click.get_current_context().with_resource(chosen_workers(workers, cluster, cluster_key))
 
     from hw_tests.learning.data import uses_digits
     from hw_tests.virtual import results, runner
@@ -44,7 +53,7 @@ def command(scenario: str, out: Path, overrides: tuple[str, ...], workers: int |
 
         run, described, advice = in_real_time.run, in_real_time.described, ""
     try:
-        summary = run(plan, dealt, out, workers or len(os.sched_getaffinity(0)), say, restart)
+        summary = run(plan, dealt, out, where, say, restart)
     except runner.Interrupted as stop:
         say(f"Interrupted.{advice}")
         raise SystemExit(128 + stop.signal_number) from None

@@ -1,11 +1,13 @@
 """Samples as memory-mapped files, so that any number of workers share one copy."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from agent.samples import Batch
-from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.model_spec import TaskSpec
 from hw_tests.datasets.frames import Frames
 from hw_tests.datasets.splits import subset, with_holdout
 from hw_tests.learning.data import Dealt
@@ -30,7 +32,17 @@ def write(folder: Path, dealt: Dealt, curve_samples: int) -> None:
                 save(owner, task, part)
 
 
-def read(folder: Path, owner: str, model: ModelSpec, task: str) -> Frames:
-    """`owner` is a car, TEST or CURVE."""
-    x, y = (np.asarray(np.load(folder / f"{owner}.{task}.{each}.npy", mmap_mode="r")) for each in "xy")
-    return Frames(x, y, model.tasks[task])
+class Stored(NamedTuple):
+    """Files on this machine. On a cluster's worker, their contents."""
+
+    x: Path | NDArray[Any]
+    y: Path | NDArray[Any]
+
+    @classmethod
+    def at(cls, folder: Path, owner: str, task: str) -> "Stored":
+        """`owner` is a car, TEST or CURVE."""
+        return cls(folder / f"{owner}.{task}.x.npy", folder / f"{owner}.{task}.y.npy")
+
+    def read(self, spec: TaskSpec) -> Frames:
+        x, y = (np.asarray(np.load(each, mmap_mode="r") if isinstance(each, Path) else each) for each in self)
+        return Frames(x, y, spec)

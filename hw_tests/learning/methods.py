@@ -1,7 +1,6 @@
 """How cars train and what they then serve: the product, and training alone. Baselines add more."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, Protocol
 
 import msgspec
@@ -70,7 +69,7 @@ class EnHmtfl:
 
     def serves(self, task: str, shared: Parts, kept: CarState | None) -> Serves:
         if kept is None or task not in kept.models:  # the file that it was enrolled with
-            first = serving(self.model, task, _first_encoder(msgspec.json.encode(self.model)), TaskState())
+            first = serving(self.model, task, first_encoder(self.model), TaskState())
             return replace(first, round=0, trained=False)
         served = kept.served(task)
         return Serves(served.weights, kept.local.of(task).counts, served.pick.round, served.trained)
@@ -85,13 +84,24 @@ class Alone(EnHmtfl):
         return TrainResult(problem=result.problem), kept
 
 
-@lru_cache(maxsize=1)
-def _first_encoder(model: bytes) -> Parts:
-    return initial_encoder(msgspec.json.decode(model, type=ModelSpec))[1]
+_FIRST: dict[bytes, Parts] = {}
+"""The first encoder of the model that was last asked for."""
+
+
+def first_encoder(model: ModelSpec) -> Parts:
+    if (key := msgspec.json.encode(model)) not in _FIRST:
+        adopt_first_encoder(model, initial_encoder(model)[1])
+    return _FIRST[key]
+
+
+def adopt_first_encoder(model: ModelSpec, encoder: Parts) -> None:
+    """A cluster's worker is sent it, and so needs neither a model hub nor the file of pretrained weights."""
+    _FIRST.clear()
+    _FIRST[msgspec.json.encode(model)] = encoder
 
 
 def frozen_weights(model: ModelSpec) -> Parts:
-    first, travelling = _first_encoder(msgspec.json.encode(model)), network_for(model).layout.travelling
+    first, travelling = first_encoder(model), network_for(model).layout.travelling
     return {name: values for name, values in first.items() if name not in travelling}
 
 

@@ -14,7 +14,8 @@ from fleetlearn.models.network import network_for
 from fleetlink.config.model_spec import ModelSpec
 from fleetlink.protocol.jobs import TrainJob, TrainOffline, TrainResult
 from fleetlink.weights.layout import Parts
-from hw_tests.learning import mapped_samples, served_folder
+from hw_tests.learning import served_folder
+from hw_tests.learning.mapped_samples import HOLDOUT, Stored
 from hw_tests.learning.methods import Method, Serves
 from hw_tests.learning.scoring import Scored, score_cars
 from hw_tests.learning.workers import Pending, Workers
@@ -53,9 +54,11 @@ class Trainers:
         offline_round = job.purpose.round if isinstance(job.purpose, TrainOffline) else 0
         entropy = [self._seed, zlib.crc32(car.encode()), job.round, offline_round]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        self._running[car] = self._workers.start(
-            _train, self._method, job, self._kept[car], self._workers.scratch, owner, self._tasks[owner], seed
-        )
+        stored = [
+            {task: Stored.at(self._workers.scratch, name, task) for task in self._tasks[owner]}
+            for name in (owner, owner + HOLDOUT)
+        ]
+        self._running[car] = self._workers.start(_train, self._method, job, self._kept[car], stored, seed)
         return self._train_s[car] if job.trains and self._tasks[owner] else 0.0
 
     def finish(self, car: str) -> TrainResult | None:
@@ -75,7 +78,9 @@ class Trainers:
     def start_scoring(self, shared: Parts, on: str) -> dict[str, Pending[dict[str, Scored]]]:
         """By task, then by car. `on` is `mapped_samples.TEST` or `mapped_samples.CURVE`."""
         return {
-            task: self._workers.start(_score, self._method.model, task, served, self._workers.scratch, on)
+            task: self._workers.start(
+                _score, self._method.model, task, served, Stored.at(self._workers.scratch, on, task)
+            )
             for task, served in self._served(shared).items()
         }
 
@@ -90,7 +95,7 @@ class Trainers:
             served = cars[cars_of[task][0]]
             chosen[task] = replace(served, round=round) if served.round is None else served
         if chosen:
-            self._workers.start(served_folder.write_unit, path, self._method.model, chosen).result()
+            self._workers.start_here(served_folder.write_unit, path, self._method.model, chosen).result()
         return cars_of
 
     def _served(self, shared: Parts) -> dict[str, dict[str, Serves]]:
@@ -107,12 +112,11 @@ class Trainers:
 
 
 def _train(
-    method: Method, job: TrainJob, kept: Any, folder: Path, owner: str, tasks: list[str], seed: int
+    method: Method, job: TrainJob, kept: Any, stored: list[dict[str, Stored]], seed: int
 ) -> tuple[TrainResult, Any, float]:
     began_s = time.thread_time()
     samples, holdout = (
-        {task: mapped_samples.read(folder, name, method.model, task) for task in tasks}
-        for name in (owner, owner + mapped_samples.HOLDOUT)
+        {task: each.read(method.model.tasks[task]) for task, each in tasks.items()} for tasks in stored
     )
     # The noise of privacy is seeded, unlike a unit's, so that a run can be replayed.
     result, kept = method.train(
@@ -121,6 +125,6 @@ def _train(
     return result, kept, time.thread_time() - began_s
 
 
-def _score(model: ModelSpec, task: str, cars: dict[str, Serves], folder: Path, on: str) -> dict[str, Scored]:
-    test = mapped_samples.read(folder, on, model, task)
+def _score(model: ModelSpec, task: str, cars: dict[str, Serves], stored: Stored) -> dict[str, Scored]:
+    test = stored.read(model.tasks[task])
     return dict(zip(cars, score_cars(model, task, list(cars.values()), test), strict=True))

@@ -45,6 +45,7 @@ class Workers:
     """With a count of 0, jobs run at once in this process."""
 
     def __init__(self, count: int, scratch: Path) -> None:
+        self.count = count
         self.scratch = scratch
         """A folder for what all the workers read."""
         spawn = multiprocessing.get_context("spawn")  # torch does not survive a fork
@@ -52,22 +53,26 @@ class Workers:
 
     def start(self, job: Callable[..., T], *arguments: Any) -> Pending[T]:
         if self._pool is None:
-            return _finished(_as_on_a_unit(job, *arguments))
+            return _finished(as_on_a_unit(job, *arguments))
         # This may start a worker, which inherits the mask and so survives a Ctrl-C while it loads.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            return Pending(self._pool.submit(_as_on_a_unit, job, *arguments))
+            return Pending(self._pool.submit(as_on_a_unit, job, *arguments))
         except BrokenProcessPool:
             raise UserError(_DIED) from None
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def start_here(self, job: Callable[..., T], *arguments: Any) -> Pending[T]:
+        """For a job that writes to this machine's disk."""
+        return self.start(job, *arguments)
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _as_on_a_unit(job: Callable[..., T], *arguments: Any) -> T:
+def as_on_a_unit(job: Callable[..., T], *arguments: Any) -> T:
     import torch
 
     from fleetlearn.training.process import prepare_for_training

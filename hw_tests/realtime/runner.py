@@ -12,6 +12,7 @@ from pathlib import Path
 from agent.hil.process import on_stop_signals
 from epc_server.report import analyse
 from fleetlink.errors import UserError
+from fleetlink.io.cluster.joining import Cluster
 from fleetlink.io.files import sole_use
 from hw_tests.learning import served_folder
 from hw_tests.learning.data import Dealt
@@ -36,7 +37,7 @@ _LAG_ADVICE = "Use fewer cars or --workers, or a machine that is less busy."
 
 
 def run(
-    plan: Plan, dealt: Dealt, folder: Path, workers: int, say: Say, restart: bool = False
+    plan: Plan, dealt: Dealt, folder: Path, workers: int | Cluster, say: Say, restart: bool = False
 ) -> results.Summary:
     """It cannot resume. So a signal ends it early, writes the results so far, and raises."""
     began_s, scenario = time.monotonic(), plan.scenario
@@ -51,8 +52,8 @@ def run(
         stack.enter_context(sole_use(folder, "vehicle-hil run"))
         _clear(folder, restart)
         journal = stack.enter_context(closing(Journal(folder / "events.jsonl")))
-        pool = stack.enter_context(working_on(plan, dealt, workers))
-        _warm_up(pool, workers if scenario.train else 0)
+        pool = stack.enter_context(working_on(plan, dealt, workers, say))
+        _warm_up(pool, pool.count if scenario.train else 0)
 
         fleet = MixedRun(plan, dealt, traffic, pool, journal)
         progress = journal.reader = ProgressLine(say)

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from fleetlink.errors import UserError
+from fleetlink.io.cluster.joining import Cluster
 from fleetlink.io.files import write_atomically
 from hw_tests.scenario import load_scenario
 from hw_tests.studies.outcome import Outcome
@@ -47,7 +48,7 @@ class Series:
                 raise UserError(f"--only {pattern} fits no run. There are: {names}.")
         return [run for run in self.runs if any(fnmatch(run.name, each) for each in patterns or ["*"])]
 
-    def carry_out(self, runs: Sequence[StudyRun], workers: int, say: Callable[[str], None]) -> None:
+    def carry_out(self, runs: Sequence[StudyRun], workers: int | Cluster, say: Callable[[str], None]) -> None:
         from hw_tests.virtual import runner
         from hw_tests.virtual.plan import make_plan
 

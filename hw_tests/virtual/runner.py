@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from fleetlink.io.cluster.joining import Cluster
 from fleetlink.io.files import sole_use
 from hw_tests.learning import mapped_samples, served_folder
 from hw_tests.learning.data import Dealt
@@ -54,7 +55,12 @@ class _State:
 
 
 def run(
-    plan: Plan, dealt: Dealt, folder: Path, workers: int, say: Callable[[str], None], restart: bool = False
+    plan: Plan,
+    dealt: Dealt,
+    folder: Path,
+    workers: int | Cluster,
+    say: Callable[[str], None],
+    restart: bool = False,
 ) -> results.Summary:
     """Goes on from the folder's checkpoint if there is one. SIGINT and SIGTERM save one, and raise."""
     began_s = time.monotonic()
@@ -74,7 +80,7 @@ def run(
             raise checkpoint.damaged(f"{log.name} is missing or cut short")
         results.clear(folder, keep_models=kept_bytes is not None)
         live["journal"] = journal = stack.enter_context(closing(Journal(log, kept_bytes or 0)))
-        live["workers"] = stack.enter_context(working_on(plan, dealt, workers))
+        live["workers"] = stack.enter_context(working_on(plan, dealt, workers, say))
 
         state = _first_state(live) if kept_bytes is None else checkpoint.load(live)
         if kept_bytes is not None:
@@ -97,10 +103,18 @@ def run(
 
 
 @contextmanager
-def working_on(plan: Plan, dealt: Dealt, count: int) -> Iterator[Workers]:
+def working_on(
+    plan: Plan, dealt: Dealt, where: int | Cluster, say: Callable[[str], None] = print
+) -> Iterator[Workers]:
     with tempfile.TemporaryDirectory(prefix="vehicle-hil-") as scratch:
         mapped_samples.write(Path(scratch), dealt, plan.scenario.curve_samples)
-        with closing(Workers(count, Path(scratch))) as workers:
+        if isinstance(where, Cluster):
+            from hw_tests.learning.cluster_workers import ClusterWorkers
+
+            workers: Workers = ClusterWorkers(where, Path(scratch), plan.method.model, say)
+        else:
+            workers = Workers(where, Path(scratch))
+        with closing(workers):
             yield workers
 
 

@@ -15,6 +15,7 @@ _SETTINGS = {
     "scheduler.http.routes": [],
     "worker.http.routes": [],
     "scheduler.worker-ttl": "60s",  # a silent machine holds its jobs this long; Dask waits 5 minutes
+    "scheduler.active-memory-manager.start": False,  # it drops copies of data, which are then sent again
     # What only feeds the dashboard, and costs an idle process several percent of a core.
     "worker.profile.enabled": False,
     "admin.tick.interval": "1s",
