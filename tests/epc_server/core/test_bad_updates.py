@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from agent.core.member import OwnUpdate
 from epc_server.core.commands import Restart, SetPolicy
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.status import fleet_status
@@ -35,7 +36,9 @@ def with_values(update, value):
 def spoil_updates(road, name, spoil):
     """Between a car's own checks and its link."""
     member = road[name].member
-    road[name].learner._on_update = lambda update, norms, *rest: member.add(*spoil(update, norms), *rest)
+    road[name].learner._on_update = lambda own: member.add(
+        OwnUpdate(*spoil(own.update, own.norms), own.evidence, own.tasks)
+    )
 
 
 def standing_out(road, folder):
