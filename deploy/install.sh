@@ -5,11 +5,12 @@ umask 022
 
 usage() {
     cat <<'END'
-Installs a unit or the server as a systemd service, or upgrades it and keeps its state.
+Installs a unit, the server or a keyholder as a systemd service, or upgrades it and keeps its state.
 
     sudo ./install.sh UNIT              UNIT is the folder that `epc-server enroll` made
     sudo ./install.sh --server FLEET    FLEET is the folder that `epc-server init` made
-    sudo ./install.sh [--server]        upgrade
+    sudo ./install.sh --keyholder DIR   DIR is the folder that `epc-server keyholder init` made
+    sudo ./install.sh [--server | --keyholder]    upgrade
 
   --model-package PATH  your model's wheel or source folder; upgrades keep it (repeatable)
   --car-user NAME       let this Unix user read models and add samples (repeatable)
@@ -23,12 +24,13 @@ END
 fail() { echo "Error: $*" >&2; exit 1; }
 
 read_arguments() {
-    name=vehicle-agent requirement=vehicle-agent marker=agent.toml
+    name=vehicle-agent program=vehicle-agent requirement=vehicle-agent marker=agent.toml
     folder='' root='' privacy='' sensors='' python=python3 model_packages=() car_users=()
     while (($#)); do
         case $1 in
             -h | --help) usage; exit ;;
-            --server) name=epc-server requirement='vehicle-agent[server]' marker=epc.toml ;;
+            --server) name=epc-server program=epc-server requirement='vehicle-agent[server]' marker=epc.toml ;;
+            --keyholder) name=epc-keyholder program=epc-server marker=keyholder.request ;;
             --privacy) privacy=yes ;;
             --sensors) sensors=yes ;;
             --model-package | --car-user | --python | --root)
@@ -204,7 +206,7 @@ install_service() {
         [[ $root ]] || systemd-tmpfiles --create "$name.conf"
     fi
     mkdir -p "$root/usr/local/bin"
-    ln -sfn "../../../opt/$name/current/bin/$name" "$root/usr/local/bin/$name"
+    ln -sfn "../../../opt/$name/current/bin/$program" "$root/usr/local/bin/$program"
 }
 
 point_at() { ln -sfn "$1" "$prefix/next" && mv -T "$prefix/next" "$prefix/current"; }
@@ -236,6 +238,6 @@ add_users
 create_home
 install_service
 switch_over
-echo "Installed $("$release/bin/$name" --version). Its state and settings are in $home."
+echo "Installed $("$release/bin/$program" --version). Its state and settings are in $home."
 [[ -z $folder || $folder -ef $home ]] || echo "$folder still holds private keys. Delete it, or keep it somewhere safe."
 [[ $name != vehicle-agent ]] || echo "Next: sudo vehicle-agent doctor"

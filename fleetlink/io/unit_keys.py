@@ -1,5 +1,6 @@
 """Makes the private keys of a unit or a keyholder, and reads the files in which public keys are carried."""
 
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +13,9 @@ from fleetlink.io.files import write_atomically
 from fleetlink.io.secret_files import new_keys, read_keys
 from fleetlink.io.text import encoding_of
 from fleetlink.io.tls import KEY_FILE
+from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.security.enrolment import EnrolmentRequest
+from fleetlink.security.masks import MaskCard
 from fleetlink.security.tls_key import new_tls_key, private_pem
 
 MAX_CARRIED_BYTES = 8192  # several times the largest
@@ -34,6 +37,15 @@ def make_keys(secret_file: Path) -> EnrolmentRequest:
     if not isinstance(tls_key, ec.EllipticCurvePrivateKey):
         raise UserError(f"{tls_file} is damaged. Delete {secret_file.parent} and try again.")
     return EnrolmentRequest.of(keys, tls_key)
+
+
+def new_mask_card(unit: UnitFolder, keyholder: bytes) -> MaskCard:
+    """Always with a new key, since one that came with the enrolment could be known at the EPC."""
+    identity, owner = unit.identity(with_masks=False), unit.secret_file.stat()
+    keys = new_keys(unit.mask_secret_file)
+    if os.geteuid() == 0:  # the service runs as another user
+        os.chown(unit.mask_secret_file, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    return MaskCard(identity.name, keys.exchange_key, identity.credentials.epc_key, keyholder)
 
 
 def read_request(path: Path) -> EnrolmentRequest:

@@ -14,6 +14,7 @@ import tomli_w
 
 from epc_server.admin.creation import create_fleet, enroll
 from epc_server.folder.fleet import Fleet
+from epc_server.keyholder.folder import KeyholderFolder
 from fleetlearn.model_file import load_model
 from fleetlink.config.address import BrokerAddress
 from fleetlink.config.settings import merge
@@ -122,6 +123,21 @@ def test_it_pauses_and_trains_and_the_server_counts_its_rounds(board):
     board.wait_until(lambda: json.loads(board.output(*predict).splitlines()[0])["round"] == 2)
     board.output(AGENT, "doctor")  # no check fails
     assert "Traceback" not in board.journal()
+
+
+def test_a_keyholder_runs_as_a_service_and_a_unit_can_read_the_mask_key_that_root_made(board, stick):
+    key = KeyholderFolder.create(stick / "holder").public_key().hex()
+    board.output(*INSTALL, "--keyholder", "/mnt/holder")
+    assert [board.show("epc-keyholder", each) for each in ("SubState", "User")] == [
+        "running",
+        "epc-keyholder",
+    ]
+    board.wait_until(lambda: "keyholder join" in board.journal())
+
+    edit(board.root / f"var/lib/{AGENT}/agent.toml", {"masking": {"keyholder": key}})
+    board.output(AGENT, "mask-card", "--out", "/tmp/car1.card")
+    board.output("systemctl", "restart", AGENT)
+    assert "sends only masked updates" in str(status(board)["waiting_for"])
 
 
 def test_the_watchdog_hears_a_healthy_agent_and_restarts_a_stuck_one(board):

@@ -29,11 +29,12 @@ from hw_tests.local_fleet import free_port
 PEER = ("python", "-m", "hw_tests.benchmarks.flower.peer")
 TRAINED_ROUNDS = 3
 QUICK_ROUNDS = {"deployment": 3, "legacy": 200}  # seconds of each, since CPU time is sampled
+SECAGG_ROUNDS = 2  # the first also starts the run, and is not measured
 LOOK_EVERY_S = 0.1
 PATIENCE_S = 1800.0
 
 _APP = """\
-from hw_tests.benchmarks.flower import peer
+from hw_tests.benchmarks.flower import {module} as peer
 
 server_app = peer.server_app
 client_app = peer.client_app
@@ -163,6 +164,26 @@ def bytes_sent(
         return bytes_per_round(tap, flower.noted("closed"), len(hands))
 
 
+def secagg_plus(env: Path, home: Path, model: ModelSpec, hands: Sequence[Mapping[str, Batch]]) -> Figures:
+    """Only the deployment mode has it. Nothing is trained."""
+    port = free_port()
+    with Flower(env, home, model, hands, SECAGG_ROUNDS * [ONE_SAMPLE]) as flower, Tap(port) as tap:
+        _deployment(flower, port, f"127.0.0.1:{tap.address.port}", len(hands), "secagg_peer")
+        cpu = CpuMeter(process.pid for process in flower.processes)
+
+        def finished() -> bool:
+            cpu.sample()
+            return flower.has_finished()
+
+        flower.wait_until(finished)
+        closed_at_s = flower.noted("closed")
+        return {
+            "round_s": float(np.median(np.diff(closed_at_s))),
+            "round_cpu_s": cpu.per_round_s(closed_at_s),
+            "bytes_per_round": bytes_per_round(tap, closed_at_s, len(hands)),
+        }
+
+
 def fedavg(env: Path, home: Path, cars: int) -> Figures:
     with Flower(env, home, MODEL, [{TASK: noise(MODEL.tasks[TASK])}]) as flower:
         if flower.start(*PEER, "fedavg", cars).wait():
@@ -171,10 +192,10 @@ def fedavg(env: Path, home: Path, cars: int) -> Figures:
     return figures
 
 
-def _deployment(flower: Flower, port: int, address: str, cars: int) -> psutil.Popen:
+def _deployment(flower: Flower, port: int, address: str, cars: int, module: str = "peer") -> psutil.Popen:
     app = flower.home / "app"
     app.mkdir()
-    (app / "peer_app.py").write_text(_APP)
+    (app / "peer_app.py").write_text(_APP.format(module=module))
     (app / "pyproject.toml").write_text(_PROJECT)
     (flower.home / "config.toml").write_text(_CONNECTIONS.format(port=port))
     local = ("--insecure", "--host", "127.0.0.1", "--port")

@@ -13,6 +13,7 @@ from hw_tests.benchmarks import city, connections, footprint
 from hw_tests.benchmarks.targets import Target, as_text, judged
 from hw_tests.benchmarks.usage import CpuMeter
 from hw_tests.cli import main
+from hw_tests.datasets import DIGITS_MODEL
 from tests.support import needs
 
 
@@ -55,6 +56,13 @@ def test_footprint_sets_each_figure_against_its_own_peer():
     values = [1.2, 0.8, 0.2, 3, 0.3, 0.005, 0.06, 0.01, 10, 0.02, 0.03, 2, 0.02]
     assert [each.value for each in targets] == pytest.approx(values)
     assert [each.value for each in targets if each.met] == pytest.approx([0.2, 0.3, 0.005, 0.01, 0.02])
+
+
+@pytest.mark.long
+def test_a_masked_update_of_three_real_units_takes_four_bits_a_weight():
+    result = bench("masked", "--model", str(DIGITS_MODEL), "--cars", "3", "--rounds", "2", "--no-flower")
+    assert 4 < result["ours"]["bits_per_weight"] < 4.2
+    assert [each["met"] for each in result["targets"]] == [True, None, None, None]
 
 
 def test_cpu_time_counts_children_that_have_ended():
