@@ -17,6 +17,7 @@ from fleetlink.errors import UserError
 from fleetlink.io.files import write_atomically
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE
 from fleetlink.security.identity import EPC
+from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MAX_PACKET_BYTES
 
@@ -114,6 +115,8 @@ def _access_rules(revoked_names: tuple[str, ...]) -> str:
     lines += ["", f"user {EPC}"]
     lines += [f"topic read {topic}" for topic in topics.readable(EPC)]
     lines += [f"topic write {topic}" for topic in topics.writable(EPC)]
+    lines += ["", f"user {KEYHOLDER}"]  # the patterns would give it all that a car has
+    lines += [f"topic deny {topic}" for topic in (topics.FLEET, topics.VERSIONS, f"{topics.V2V}#")]
     for name in revoked_names:  # the revocation list stops only new connections
         lines += ["", f"user {name}", "topic deny #"]
     return "\n".join(lines) + "\n"

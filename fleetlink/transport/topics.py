@@ -1,6 +1,7 @@
 """The fleet's MQTT topics, and who may use which. Both brokers take their rules from here."""
 
 from fleetlink.security.identity import EPC
+from fleetlink.security.masks import KEYHOLDER
 
 FLEET = "fleet/all"
 VERSIONS = "fleet/versions"
@@ -23,10 +24,14 @@ def v2v(to: str, sender: str) -> str:
 def readable(client: str) -> tuple[str, ...]:
     if client == EPC:
         return (up("+"),)
+    if client == KEYHOLDER:
+        return (down(client),)
     return (FLEET, VERSIONS, down(client), v2v(EVERYONE, "+"), v2v(client, "+"))
 
 
 def writable(client: str) -> tuple[str, ...]:
     if client == EPC:
         return (FLEET, VERSIONS, down("+"))
+    if client == KEYHOLDER:
+        return (up(client),)
     return (up(client), v2v("+", client))

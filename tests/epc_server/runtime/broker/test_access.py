@@ -14,6 +14,7 @@ from epc_server.admin.certificates import Authority
 from epc_server.cli import main as epc_server
 from fleetlink.io.event_log import FILE_NAME
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE, tls_context
+from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MAX_PACKET_BYTES
 from fleetlink.wire import WIRE_FORMAT
@@ -157,6 +158,20 @@ def test_a_car_cannot_read_anothers_topics(fleet):
         alice.publish(topics.v2v("bob", "alice"))
         assert bob.received_before(alice) == [(topics.v2v("bob", "alice"), b"x")]
         assert mallory.received_before(alice) == []
+
+
+def test_the_keyholder_reads_only_what_the_epc_sends_to_it(fleet, tmp_path):
+    Authority.load(fleet.fleet.keys).equip(tmp_path, KEYHOLDER)
+    with client(fleet, KEYHOLDER, tls_context(tmp_path)) as keyholder, car(fleet, "alice") as alice:
+        keyholder.subscribe(
+            *topics.readable(KEYHOLDER), topics.up("+"), topics.FLEET, topics.v2v("_all", "+")
+        )
+        alice.publish(topics.up("alice"), WIRE_FORMAT + b" malformed")
+        alice.publish(topics.v2v("_all", "alice"))
+        assert CliRunner().invoke(epc_server, ["pause", str(fleet.fleet.path)]).exit_code == 0
+        next(each for each in iter(alice.next, None) if each[0] == topics.FLEET)
+        assert CliRunner().invoke(epc_server, ["resume", str(fleet.fleet.path)]).exit_code == 0
+        keyholder.subscribe(*topics.readable(KEYHOLDER))  # nothing came before the broker's answer
 
 
 def test_a_will_is_no_way_round_the_rules(fleet):
