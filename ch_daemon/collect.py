@@ -51,7 +51,7 @@ class HeldUpdate:
 def _measure(update: Contribution, layout: Layout) -> Norms:
     if (terms := update.base.peek(Version).masking) is not None:
         return dict.fromkeys(terms.unpack(update.parts, layout), 0.0)
-    return measure_and_clip(update, layout)[1]
+    return measure_and_clip(update.parts, update.base.peek(Version), layout)[1]
 
 
 def _describes(receipt: Receipt, held: HeldUpdate) -> bool:

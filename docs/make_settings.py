@@ -34,8 +34,8 @@ The agent reads these when it starts.
 
 Later sources win: these defaults, the model file's `[policy]`, `epc.toml`, `new-trial --set`,
 then `start --set`.
-A running EPC follows changes to `epc.toml` and signs them into the cars' policy; `broker`, `storage` and
-`dashboard` need a restart. If an edit is wrong, it logs why and keeps the last good settings.
+A running EPC follows changes to `epc.toml` and signs them into the cars' policy; `broker`, `intake`,
+`storage` and `dashboard` need a restart. If an edit is wrong, it logs why and keeps the last good settings.
 
 {epc}
 

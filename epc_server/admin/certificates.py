@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from cryptography import x509
@@ -20,6 +20,7 @@ CA_KEY_FILE = "ca.key"
 # Units boot in 1970, and nobody is there to renew. So revocation ends a certificate, and its last date
 # is the one that means no expiry (RFC 5280, 4.1.2.5).
 _ALWAYS = datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)
+LENT_FOR = timedelta(days=1)  # it is shown once, at once; the rest is for a broker whose clock is wrong
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,27 @@ class Authority:
     def certify(
         self, folder: Path, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str] = ()
     ) -> int:
+        certificate = self._issue(name, key, hosts)
+        write_atomically(folder / CERTIFICATE_FILE, certificate.public_bytes(Encoding.PEM))
+        write_atomically(folder / CA_FILE, self.certificate.public_bytes(Encoding.PEM))
+        return certificate.serial_number
+
+    def lend(self, name: str) -> dict[str, bytes]:
+        """A client's TLS files, by name, for a machine that is not to keep its rights. Nothing is stored."""
+        key, until = new_tls_key(), datetime.now(timezone.utc) + LENT_FOR
+        return {
+            KEY_FILE: private_pem(key),
+            CERTIFICATE_FILE: self._issue(name, key.public_key(), (), until).public_bytes(Encoding.PEM),
+            CA_FILE: self.certificate.public_bytes(Encoding.PEM),
+        }
+
+    def _issue(
+        self, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str], until: datetime = _ALWAYS[1]
+    ) -> x509.Certificate:
         addresses = [_address(host) for host in dict.fromkeys(hosts)]
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if addresses else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = (
-            _builder(_name(name), self.certificate.subject, key)
+            _builder(_name(name), self.certificate.subject, key, until)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
             .add_extension(
                 x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False
@@ -72,10 +90,7 @@ class Authority:
         )
         if addresses:
             builder = builder.add_extension(x509.SubjectAlternativeName(addresses), critical=False)
-        certificate = builder.sign(self.key, SHA256())
-        write_atomically(folder / CERTIFICATE_FILE, certificate.public_bytes(Encoding.PEM))
-        write_atomically(folder / CA_FILE, self.certificate.public_bytes(Encoding.PEM))
-        return certificate.serial_number
+        return builder.sign(self.key, SHA256())
 
     def revocation_list(self, serials: Iterable[int]) -> bytes:
         builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
@@ -101,9 +116,9 @@ def _name(common_name: str) -> x509.Name:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, until: datetime = _ALWAYS[1]
 ) -> x509.CertificateBuilder:
-    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), *_ALWAYS)
+    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), _ALWAYS[0], until)
 
 
 def _address(host: str) -> x509.GeneralName:

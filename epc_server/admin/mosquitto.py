@@ -112,11 +112,12 @@ def reload_mosquitto(folder: Path) -> bool:
 def _access_rules(revoked_names: tuple[str, ...]) -> str:
     lines = [f"pattern read {topic}" for topic in topics.readable("%u")]
     lines += [f"pattern write {topic}" for topic in topics.writable("%u")]
-    lines += ["", f"user {EPC}"]
-    lines += [f"topic read {topic}" for topic in topics.readable(EPC)]
-    lines += [f"topic write {topic}" for topic in topics.writable(EPC)]
     lines += ["", f"user {KEYHOLDER}"]  # the patterns would give it all that a car has
     lines += [f"topic deny {topic}" for topic in (topics.FLEET, topics.VERSIONS, f"{topics.V2V}#")]
+    for name in (EPC, *topics.INTAKE_WORKERS):
+        lines += ["", f"user {name}"]
+        lines += [f"topic read {topic}" for topic in topics.readable(name)]
+        lines += [f"topic write {topic}" for topic in topics.writable(name)]
     for name in revoked_names:  # the revocation list stops only new connections
         lines += ["", f"user {name}", "topic deny #"]
     return "\n".join(lines) + "\n"

@@ -61,7 +61,8 @@ def _users(fleet: Fleet) -> list[str]:
     """NATS reads no revocation list, and refuses every certificate that is not named here."""
     with fleet.store() as store:
         cars = {key.removeprefix("card/") for key in store if key.startswith("card/")}
-        return [EPC, *[KEYHOLDER] * (KEYHOLDER_KEY in store), *sorted(cars - set(revoked(store)))]
+        servers = [EPC, *topics.INTAKE_WORKERS, *[KEYHOLDER] * (KEYHOLDER_KEY in store)]
+        return [*servers, *sorted(cars - set(revoked(store)))]
 
 
 def _rights(name: str) -> dict[str, Any]:

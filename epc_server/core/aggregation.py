@@ -1,5 +1,6 @@
 """Finds the rule and the optimiser that the settings name: a built-in one, or the user's own class."""
 
+import pickle
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
@@ -42,6 +43,24 @@ def try_out(settings: Aggregation) -> None:
         advice = " Install it, or add its folder to PYTHONPATH." if isinstance(error, ImportError) else ""
         named = f"aggregation.{key} = {getattr(settings, key)!r}"
         raise UserError(f"{named}: {type(error).__name__}: {error}.{advice}") from error
+
+
+def try_merging(settings: Aggregation) -> None:
+    """Intake workers each add some of the updates, and send their rules to the EPC to be merged."""
+    updates = np.array([[0.1, -0.2, 0.0], [0.3, 0.1, -0.7], [0.0, 0.9, 0.2]], np.float32)
+    whole, one, other = (rule_for(settings)(3, settings) for _ in range(3))
+    try:
+        for vehicles, (update, share) in enumerate(zip(updates, (one, other, other), strict=True), start=1):
+            whole.add(update.copy(), vehicles)
+            share.add(update.copy(), vehicles)
+        one.merge(pickle.loads(pickle.dumps(other)))
+        if not np.allclose(one.result(), whole.result()):
+            raise ValueError("merged, its sums give another result")
+    except Exception as error:  # the user's own code may raise anything
+        raise UserError(
+            f"aggregation.rule = {settings.rule!r} cannot be merged from intake workers ({error}). "
+            "Use mean or paper, or unset intake.workers and intake.cluster."
+        ) from error
 
 
 def _find(name: str, built_in: Mapping[str, type], base: type) -> Any:

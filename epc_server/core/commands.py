@@ -34,4 +34,12 @@ class Restart:
     """It comes with the restart, so that the old encoder learns no round under it."""
 
 
+@dataclass(frozen=True)
+class IntakeState:
+    """From the driver of an EPC that has intake workers."""
+
+    problem: str | None
+    """Why they cannot hear the cars. None once they can."""
+
+
 Command = Enrol | SetPolicy | Restart

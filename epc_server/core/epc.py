@@ -1,20 +1,20 @@
 """The EPC's whole protocol, put together from its parts."""
 
 import math
-from collections import ChainMap
 from collections.abc import Set
 from sys import intern
-from typing import Any
 
 from msgspec.structs import replace
 
+from epc_server.core.admission import Admission
 from epc_server.core.assessment import Assessment
-from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
+from epc_server.core.batches import PARCELS_AT_ONCE, Again, Batch, Briefing, Parcel
+from epc_server.core.commands import RESTART, Command, Enrol, IntakeState, Restart, SetPolicy
 from epc_server.core.history import HISTORY_BYTES
-from epc_server.core.intake import BadReceipt, LeftOut, Terms, check_contribution
+from epc_server.core.intake import Terms, check_report
 from epc_server.core.issuer import Issuer
 from epc_server.core.masked.unmasking import Unmasking
-from epc_server.core.progress import Progress
+from epc_server.core.progress import NO_BROKER, Progress
 from epc_server.core.replies import Replies
 from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM, Roster
 from epc_server.core.rounds import Round, quorum
@@ -24,14 +24,7 @@ from fleetlink.protocol.drops import Complaints, Drops
 from fleetlink.protocol.effects import Effect, Effects, Subscribe
 from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
 from fleetlink.protocol.masking import TERMS_CHANGED
-from fleetlink.protocol.messages import (
-    BLAMELESS,
-    ContributionParcel,
-    Report,
-    ToEpc,
-    Verdict,
-    Version,
-)
+from fleetlink.protocol.messages import ContributionParcel, Report, ToEpc, Verdict, Version
 from fleetlink.protocol.policy import Policy
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.turns import is_invited, next_turn
@@ -39,22 +32,29 @@ from fleetlink.security.identity import Keys, Signed
 from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
-from fleetlink.wire import OtherFormat, Stored, unpack_one_of
+from fleetlink.wire import OtherFormat, Stored, unpack, unpack_one_of
 
 TICK_S = 1.0
 CATCH_UP_GAP_S = 0.9  # between one car's catch-ups; it reports at most once a second
-PARCELS_AT_ONCE = 64  # of the largest size; compact updates are one chunk, and never wait here
-MOST_DEFERRED = 256  # contributions that wait while a masked round is opened. Cars repeat any others
+CARS_PER_TICK, LONGEST_TICK_S = 10_000, 10.0  # a tick looks at every car, so a large fleet's come less often
+
+Input = Event | Command | IntakeState | Batch
 
 
 class Epc:
     """The driver calls `handle` for each event, and with a `Tick` at `wake_at_s`.
 
     `policy` is what the operator wants now; it is signed anew if it differs from the stored one.
+    `with_workers`, the cars' messages come in batches, and `IntakeState` says whether they can.
     """
 
     def __init__(
-        self, keys: Keys, policy: Policy, stored: Stored, history_bytes: int = HISTORY_BYTES
+        self,
+        keys: Keys,
+        policy: Policy,
+        stored: Stored,
+        history_bytes: int = HISTORY_BYTES,
+        with_workers: bool = False,
     ) -> None:
         self._keys = keys
         self._out = out = Effects()
@@ -66,13 +66,14 @@ class Epc:
             keys, self.replica, self._issuer.history, self.roster, self.assessment.vouching, out
         )
         self.masks = Unmasking(keys, stored, self.replica, out)
-        self._deferred: dict[bytes, tuple[str, Signed]] = {}
+        self._admission = Admission(self._issuer, self.roster, self.masks, self._replies, out)
         self.drops = Drops(out)
-        self._refusals = Complaints("contribution_refused", out)
         self._strangers = Complaints("vehicle_problem", out)
         largest = self.replica.max_parcel_bytes
         self._inbox = Inbox(MQTT_CHUNK_BYTES, largest, PARCELS_AT_ONCE * largest)
         self._online = False
+        self._with_workers = with_workers
+        self._intake_problem = "they are starting" if with_workers else None
         self._progress = Progress(self.replica, out)
         self._needed = 1
         self._now_s = -math.inf
@@ -85,17 +86,14 @@ class Epc:
         self._forget_unshared_positions()
         self.round = self._new_round(math.inf)
 
-    def handle(self, event: Event | Command, now_s: float) -> list[Effect]:
+    def handle(self, event: Input, now_s: float) -> list[Effect]:
         self._now_s = now_s
         self.round.opened_at_s = min(self.round.opened_at_s, now_s)
-        try:
-            self._take(event, now_s)
-        except Refused as refusal:
-            self.drops.count(refusal)
+        self._take_or_drop(event, now_s)
         rounds = self.replica.policy.settings.rounds
-        if now_s >= self._tick_at_s or self._may_close(now_s):
+        if now_s >= self._tick_at_s or (self._may_close(now_s) and self.replica.is_learning):
             self._tick(now_s)
-        self._take_deferred(now_s)
+        self._admission.take_deferred(self.round, now_s)
         self._replies.acknowledge_some(now_s)
         soonest_s = self.round.opened_at_s + rounds.min_interval_s
         self.wake_at_s = min(
@@ -106,20 +104,40 @@ class Epc:
         return self._out.take()
 
     def terms(self) -> Terms:
-        replica = self.replica
-        max_age = replica.policy.settings.rounds.max_age
-        return Terms(replica.layout, replica.version, self._issuer.bases, max_age, self._signing_key)
+        return self._admission.terms()
 
-    def _take(self, event: Event | Command, now_s: float) -> None:
+    def briefing(self) -> Briefing:
+        """What an intake worker needs to make a batch."""
+        return self._admission.briefing(self.round)
+
+    def review(self, batch: Batch) -> Again | None:
+        """None if `handle` may be given the batch, as the very next event."""
+        return self._admission.review(self.round, batch)
+
+    def _take_or_drop(self, event: Input | Parcel, now_s: float) -> None:
+        try:
+            self._take(event, now_s)
+        except Refused as refusal:
+            self.drops.count(refusal)
+
+    def _take(self, event: Input | Parcel, now_s: float) -> None:
         match event:
             case Delivered() if event.topic == topics.up(KEYHOLDER):
                 self._on_keyholder(event.payload, now_s)
             case Delivered():
                 self._on_delivered(event.topic.rpartition("/")[2], event.payload, now_s)
+            case Batch():
+                self._on_batch(event, now_s)
+            case Parcel():
+                self._check_sender(event.sender)
+                self._on_parcel(event, now_s)
+            case IntakeState():
+                self._intake_problem, self._tick_at_s = event.problem, now_s
+                self._call_the_roll()
             case Connected():
                 self._online = True
-                self._out.add(Subscribe(topics.up("+")))
-                self._replies.ask_every_car_to_report()
+                self._out.add(Subscribe(topics.up(KEYHOLDER if self._with_workers else "+")))
+                self._call_the_roll()
             case Disconnected():
                 self._online = False
             case Enrol():
@@ -150,49 +168,50 @@ class Epc:
             self.roster.forget_positions()
 
     def _on_delivered(self, sender: str, payload: bytes, now_s: float) -> None:
-        if sender not in self.roster.enrolled:
-            self._strangers.log(0, vehicle=sender, problem=STRANGER_PROBLEM)
-            self._replies.answer(sender)
-        self._signing_key(sender)  # refuses a stranger or a revoked car before anything is kept
+        self._check_sender(sender)
         try:
             sender, chunk = intern(sender), published_chunk(payload)  # one copy of a name, in all the books
         except OtherFormat:
             self.roster.set_problem(sender, UPGRADE_PROBLEM)
             raise
-        if (whole := self._inbox.add(sender, chunk, now_s)) is None:
-            return
-        parcel: ToEpc = unpack_one_of(whole, ToEpc)
-        if not isinstance(parcel, ContributionParcel):
-            self._on_report(sender, parcel.report, now_s)
-        elif chunk.parcel not in self.round.senders:
-            self._on_contribution(sender, chunk.parcel, parcel.contribution, now_s)
+        if (whole := self._inbox.add(sender, chunk, now_s)) is not None:
+            self._on_parcel(Parcel(sender, chunk.parcel, whole), now_s)
 
-    def _on_contribution(self, sender: str, key: bytes, signed: Signed, now_s: float) -> None:
-        if self.roster.delivered(sender, key):
-            self._replies.answer(sender, Verdict(key, "counted"))
-            return
-        if self.masks.is_sealed:
-            if len(self._deferred) < MOST_DEFERRED:
-                self._deferred[key] = sender, signed
-            return
-        try:
-            if self.round.full:
-                raise Refused("the round has as many senders as its rule can hold")
-            checked = check_contribution(sender, signed, self.terms())
-            self.roster.refuse_repeats(checked, self.round)
-            self.masks.check(checked, self.round)
-        except Refused as refusal:
-            self._refuse(sender, key, refusal)
-            return
-        self.round.add(key, checked)
-        for receipt in checked.receipts:
-            self.roster.on_update(receipt.vehicle, now_s)
+    def _check_sender(self, sender: str) -> None:
+        """Refuses a stranger or a revoked car before anything is kept."""
+        if sender not in self.roster.enrolled:
+            self._strangers.log(0, vehicle=sender, problem=STRANGER_PROBLEM)
+            self._replies.answer(sender)
+        self._admission.signing_key(sender)
 
-    def _take_deferred(self, now_s: float) -> None:
-        if self._deferred and not self.masks.is_sealed:
-            deferred, self._deferred = self._deferred, {}
-            for key, (sender, signed) in deferred.items():
-                self._on_contribution(sender, key, signed, now_s)
+    def _on_parcel(self, parcel: Parcel, now_s: float) -> None:
+        opened: ToEpc = unpack_one_of(parcel.data, ToEpc)
+        if isinstance(opened, ContributionParcel):
+            self._admission.on_contribution(self.round, parcel.sender, parcel.key, opened.contribution, now_s)
+        else:
+            self._on_report(parcel.sender, check_report(opened.report, self._admission.signing_key), now_s)
+
+    def _on_batch(self, batch: Batch, now_s: float) -> None:
+        """Reports come last, so that none is told to repeat a contribution which came with it."""
+        self._admission.merge(self.round, batch, now_s)
+        for other in batch.others:
+            self._take_or_drop(other, now_s)
+        for sender, body in batch.reports:
+            try:
+                self._on_report(sender, unpack(body, Report), now_s)
+            except Refused as refusal:
+                self.drops.count(refusal)
+
+    def _why_deaf(self) -> str | None:
+        """What the EPC needs before it can hear the cars."""
+        if not self._online:
+            return NO_BROKER
+        return self._intake_problem and f"its intake workers: {self._intake_problem}"
+
+    def _call_the_roll(self) -> None:
+        """What was sent while nobody listened is lost, and each car's report finds that out."""
+        if self._why_deaf() is None:
+            self._replies.ask_every_car_to_report()
 
     def _on_keyholder(self, payload: bytes, now_s: float) -> None:
         reply = self.masks.link.on_delivered(payload, self.replica.policy.keyholder, now_s)
@@ -214,18 +233,7 @@ class Epc:
         for key, sender in lost.senders.items():
             self._replies.answer(sender, Verdict(key, "refused", TERMS_CHANGED))
 
-    def _refuse(self, sender: str, key: bytes, refusal: Refused) -> None:
-        reason, blamed = str(refusal), refusal.vehicle if isinstance(refusal, LeftOut) else sender
-        if reason not in BLAMELESS and self._refusals.log(
-            self.replica.version.number, sender=blamed, reason=reason
-        ):
-            self.roster.amend(blamed, refusal=reason)
-        self._replies.answer(
-            sender, Verdict(key, "split" if isinstance(refusal, BadReceipt) else "refused", reason)
-        )
-
-    def _on_report(self, sender: str, signed: Signed, now_s: float) -> None:
-        report = signed.verify(Report, self._signing_key(signed.peek(Report).vehicle))
+    def _on_report(self, sender: str, report: Report, now_s: float) -> None:
         direct, share_position = report.vehicle == sender, self.replica.policy.settings.share_positions
         try:
             seen = self.roster.on_report(report, direct, share_position, now_s)
@@ -239,10 +247,7 @@ class Epc:
         if now_s - seen.caught_up_at_s >= CATCH_UP_GAP_S and (report.wants is not None or report.fetch):
             seen.caught_up_at_s = now_s
             self._replies.catch_up(report, sender)
-        self._replies.to_report(report, sender, ChainMap[bytes, Any](self.round.senders, self._deferred))
-
-    def _signing_key(self, vehicle: str) -> bytes:
-        return self.roster.key(vehicle, self.replica.policy.revoked)
+        self._replies.to_report(report, sender, self._admission.held(self.round))
 
     def _recover_from_restore(self, signed_version: Signed, signed_policy: Signed) -> None:
         """A car holds what we signed and have forgotten, so we were restored from a backup."""
@@ -255,7 +260,9 @@ class Epc:
             self._abandon_round(self._now_s)
 
     def _tick(self, now_s: float) -> None:
-        self._tick_at_s = now_s + TICK_S
+        self._tick_at_s = now_s + min(
+            TICK_S * max(len(self.roster.present) // CARS_PER_TICK, 1), LONGEST_TICK_S
+        )
         policy, rounds = self.replica.policy, self.replica.policy.settings.rounds
         turn = self.replica.version.turn
         learning = self.masks.tick(self.roster.learning(policy.revoked, now_s).keys(), now_s)
@@ -277,7 +284,7 @@ class Epc:
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
         self.assessment.save_scores()
-        self._progress.note(self.round, self._needed, len(learning), self._online, self.masks, now_s)
+        self._progress.note(self.round, self._needed, len(learning), self._why_deaf(), self.masks, now_s)
 
     def _may_close(self, now_s: float) -> bool:
         may_close = self.round.may_close(self._needed, self.replica.policy.settings.rounds, now_s)

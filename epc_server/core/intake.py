@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from sys import intern
 
 from msgspec.structs import replace
@@ -10,10 +11,19 @@ from epc_server.record.leaves import Leaves, leaves
 from fleetlink.errors import Refused
 from fleetlink.protocol.contribution import measure_and_clip
 from fleetlink.protocol.masking import TERMS_CHANGED, Sums
-from fleetlink.protocol.messages import LINEAGE_ENDED, Contribution, Norms, Receipt, UpdateParcel, Version
+from fleetlink.protocol.messages import (
+    LINEAGE_ENDED,
+    Contribution,
+    Norms,
+    Receipt,
+    Report,
+    UpdateParcel,
+    Version,
+)
 from fleetlink.security.identity import Signed
 from fleetlink.weights.codec import Coded
-from fleetlink.weights.layout import Layout, Parts
+from fleetlink.weights.layout import Layout
+from fleetlink.weights.sparse import Sparse
 from fleetlink.wire import content_id, pack
 
 
@@ -48,7 +58,7 @@ class Checked:
     age: int
     """In versions."""
     receipts: list[Receipt]
-    parts: Parts
+    parts: dict[str, Sparse]
     """Decoded and clipped."""
     coded: Coded
     leaves: Leaves
@@ -56,17 +66,21 @@ class Checked:
     masked: Sums = field(default_factory=dict)
     """In place of `parts`."""
 
+    def without_values(self) -> "Checked":
+        return Checked(self.sender, self.base, self.age, self.receipts, {}, {}, {})
+
 
 def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
     """Signatures and receipts come first, so that no stranger's values are decoded."""
     contribution = signed.verify(Contribution, terms.signing_key(sender))
-    base = contribution.base.peek(Version)
+    is_known = contribution.base in terms.bases
+    base = _opened(contribution.base) if is_known else contribution.base.peek(Version)
     age = terms.newest.number - base.number
     if base.number < terms.newest.lineage:
         raise Refused(LINEAGE_ENDED)
     if age > terms.max_age:
         raise Refused("too old")
-    if contribution.base not in terms.bases:
+    if not is_known:
         raise Refused("its base is not one of the EPC's versions")
     if base.masking != terms.newest.masking:
         raise Refused(TERMS_CHANGED)
@@ -77,10 +91,20 @@ def check_contribution(sender: str, signed: Signed, terms: Terms) -> Checked:
             raise BadReceipt("it is not masked")
         sums = base.masking.unpack(contribution.parts, terms.layout)
         return Checked(sender, base, age, receipts, {}, {}, hashed, sums)
-    parts, norms = measure_and_clip(contribution, terms.layout)
+    parts, norms = measure_and_clip(contribution.parts, base, terms.layout)
     return Checked(
         sender, base, age, _with_measured_norms(receipts, sender, norms), parts, contribution.parts, hashed
     )
+
+
+def check_report(signed: Signed, signing_key: Callable[[str], bytes]) -> Report:
+    return signed.verify(Report, signing_key(signed.peek(Report).vehicle))
+
+
+@lru_cache(maxsize=16)
+def _opened(base: Signed) -> Version:
+    """A round's contributions share a few bases, each of which may list hundreds of doubts."""
+    return base.peek(Version)
 
 
 def second_update(vehicle: str) -> BadReceipt:

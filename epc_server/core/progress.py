@@ -13,6 +13,7 @@ KEY = "progress"
 LAST_ROUND = "last_round"
 """Written when a round closes, so the store knows that time by the wall clock."""
 SLACK_S = 5.0
+NO_BROKER = "a connection to the broker"
 
 Pace = Literal["learning", "waiting", "stalled", "offline", "halted"]
 
@@ -53,18 +54,21 @@ class Progress:
             self._out.store(LAST_ROUND, None)
 
     def note(
-        self, round: Round, needed: int, learning: int, online: bool, masks: Unmasking, now_s: float
+        self, round: Round, needed: int, learning: int, deaf: str | None, masks: Unmasking, now_s: float
     ) -> None:
-        """`learning` is how many cars are, and `needed` how many of them make a quorum."""
+        """`learning` is how many cars are, and `needed` how many of them make a quorum.
+
+        `deaf` is what the EPC needs before it can hear the cars.
+        """
         self._since_s = min(self._since_s, now_s) if self._replica.is_learning else now_s
-        pace = self._pace(max(learning, len(round.vehicles)), online, now_s)
+        pace = self._pace(max(learning, len(round.vehicles)), deaf is None, now_s)
         pace = "waiting" if pace == "learning" and masks.lack else pace
         if (pace == "stalled") != (self._standing.pace == "stalled") and pace != "offline":
             self._out.log("stalled" if pace == "stalled" else "stall_ended")
         stuck = pace in ("waiting", "stalled")
         self._standing = Standing(pace, tuple(sorted(round.vehicles)) if stuck else (), self._failure)
         waiting_for = {
-            "offline": "a connection to the broker",
+            "offline": deaf,
             "halted": "the operator: learning is paused or finished",
         }.get(pace, masks.lack) or round.waiting_for(needed, self._replica.policy.settings.rounds)
         for key, value in ((KEY, pack(self._standing)), ("waiting_for", pack([waiting_for, *masks.notes]))):

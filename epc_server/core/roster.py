@@ -3,6 +3,7 @@
 import math
 from collections.abc import KeysView
 from dataclasses import dataclass
+from itertools import islice
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -105,6 +106,11 @@ class Roster:
 
     def enrol(self, card: Card) -> None:
         self._cards[intern(card.name)] = pack(card)
+
+    def signing_keys(self, known: int = 0) -> dict[str, bytes]:
+        """Without the first `known` cars, in the order in which they became known here."""
+        names = islice(self._cards, known, None) if known < len(self._cards) else ()
+        return {name: self.card(name).signing_key for name in names}
 
     def card(self, name: str) -> Card:
         return unpack(self._cards[name], Card)

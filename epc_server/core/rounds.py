@@ -35,6 +35,7 @@ class Share(NamedTuple):
     norm: float
     weight: float
     evidence: int | None
+    base: int = 0
 
 
 class Examined(NamedTuple):
@@ -78,8 +79,9 @@ class Round:
         self._rule = rule_for(self.aggregation)
 
     @property
-    def full(self) -> bool:
-        return len(self.senders) >= (self._rule.max_senders or math.inf)
+    def room(self) -> float:
+        """How many more senders its rule can hold."""
+        return (self._rule.max_senders or math.inf) - len(self.senders)
 
     def add(self, key: bytes, checked: Checked) -> None:
         rule, sender, base, receipts, age = (
@@ -103,14 +105,15 @@ class Round:
                     each.norms[name],
                     carrier * weight(each, name, base) if rule.weighs else 1,
                     each.evidence.get(name),
+                    each.base,
                 )
                 for each in receipts
                 if name in each.norms
             }
             total = sum(share.weight for share in shares.values())
             late = age > 0 and rule.guarded and not is_statistics
-            self._rules[name].add(values * np.float32(staleness_weight(age)) if late else values, total)
-            self.shares.setdefault(name, {}).update(shares)
+            self._rules[name].add_sparse(values.times(staleness_weight(age)) if late else values, total)
+            self._take_shares(name, shares)
             heaviest = max(heaviest, total)
         self.senders[key] = sender
         self.leaves |= checked.leaves
@@ -141,7 +144,7 @@ class Round:
                 self._rules[name].merge(rule)
             else:
                 self._rules[name] = rule
-            self.shares.setdefault(name, {}).update(other.shares[name])
+            self._take_shares(name, other.shares[name])
         self.senders |= other.senders
         self.leaves |= other.leaves
         self.pool.merge(other.pool)
@@ -153,6 +156,11 @@ class Round:
         for key, contribution in other.examined.items():
             self._examine(key, contribution)
 
+    def _take_shares(self, part: str, shares: dict[str, Share]) -> None:
+        """Of a car's two updates the newer one stands, whichever came first."""
+        held = self.shares.setdefault(part, {})
+        held |= {car: share for car, share in shares.items() if held.get(car, share).base <= share.base}
+
     def _examine(self, key: bytes, contribution: Examined) -> None:
         """A key is a hash, so the draw is fair and does not depend on the order of arrival."""
         self.examined[key] = contribution
@@ -162,7 +170,7 @@ class Round:
 
     def may_close(self, needed: int, settings: Rounds, now_s: float) -> bool:
         open_s = now_s - self.opened_at_s
-        enough = settings.min_vehicles if open_s >= settings.deadline_s or self.full else needed
+        enough = settings.min_vehicles if open_s >= settings.deadline_s or self.room <= 0 else needed
         return len(self.vehicles) >= enough and open_s >= settings.min_interval_s
 
     def mean(self, needed: int, least_cars: int, heaviest: dict[str, float]) -> Parts:

@@ -80,6 +80,10 @@ class Fleet:
         return self.keys / "epc.secret"
 
     @property
+    def cluster_key_file(self) -> Path:
+        return self.keys / "cluster.key"
+
+    @property
     def broker(self) -> Path:
         """All that a broker needs, and no key but its own."""
         return self.path / "broker"

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from epc_server.core.aggregation import try_out
+from epc_server.core.aggregation import try_merging, try_out
 from epc_server.core.commands import RESTART, Command, Enrol, Restart, SetPolicy
 from epc_server.folder.fleet import Fleet
+from epc_server.folder.settings import Intake
 from fleetlink.errors import UserError
 from fleetlink.io.store import StateStore
 from fleetlink.protocol.policy import Policy
@@ -59,6 +60,7 @@ class Orders:
         self._overrides = tuple(overrides)
         self._seen: object = None
         self._cards = set(store.keys_under("card/"))
+        self._intake: Intake | None = None
         self._read_files()
 
     def policy(self) -> Policy:
@@ -101,4 +103,7 @@ class Orders:
         trial = unpack(self._store[TRIAL], TrialOrder) if TRIAL in self._store else TrialOrder(model.seed, ())
         settings = self._fleet.settings((*trial.overrides, *self._overrides))
         try_out(settings.aggregation)
+        self._intake = self._intake or settings.intake  # a running EPC keeps the one that it started with
+        if self._intake.has_workers:
+            try_merging(settings.aggregation)
         self.settings, self._model = settings, replace(model, seed=trial.seed)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from epc_server.core.progress import Standing
+from epc_server.core.progress import NO_BROKER, Standing
 from fleetlink.protocol.replica import Replica
 
 State = Literal["learning", "waiting", "stalled", "unreachable", "paused", "finished", "stopped"]
@@ -28,7 +28,10 @@ def running_state(
 ) -> tuple[State, str]:
     """Of an EPC that runs and can store. `lack` is what its open round waits for."""
     if standing.pace == "offline":
-        return "unreachable", "the EPC has no connection to the broker"
+        return (
+            "unreachable",
+            "the EPC has no connection to the broker" if lack == NO_BROKER else f"the EPC needs {lack}",
+        )
     if finished:
         return "finished", finished
     if paused:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from fleetlink.io.log_archives import read_lines
 from fleetlink.security.identity import EPC
 
 Entry = dict[str, Any]
@@ -20,8 +21,7 @@ def is_car(node: str) -> bool:
 
 
 def read_events(path: Path) -> Iterator[Entry]:
-    with path.open("rb") as file:
-        yield from parse_events(file)
+    return parse_events(read_lines(path))
 
 
 def parse_events(lines: Iterable[bytes]) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from msgspec import to_builtins
 
 from epc_server.core.absence import why_missed
 from epc_server.core.epc import Epc
-from epc_server.core.roster import LATELY_S
+from epc_server.core.roster import LATELY_S, Heard
 from fleetlink.io.event_log import EventLog
 from fleetlink.protocol.effects import Log
 from fleetlink.protocol.messages import LINKS, Report
@@ -19,6 +19,8 @@ from fleetlink.wire import Stored, unpack
 
 LOOK_EVERY_S = 1.0
 DESCRIBE_EVERY_S = 3600.0  # the log's cap may take the earlier descriptions
+EVERY_REPORT_UP_TO = 100  # cars; a trial's report then has each car's bytes to the last
+NOTE_AGAIN_S = 40.0  # with a heartbeat on top it stays below LATELY_S, so no car seems to have gone silent
 
 
 class Attendance:
@@ -30,12 +32,14 @@ class Attendance:
         """Of the version that the open round builds on."""
         self._counted: set[str] = set()
         self._refused: dict[str, str] = {}
+        self._noted: dict[str, tuple[int, float]] = {}
 
     def before(self, effect: Log, epc: Epc, now_s: float) -> None:
         """Called with each of the core's events, before it is written."""
         if effect.event in ("started", "policy", "reissued"):
             self.look(epc)  # what was reported until now belongs to the trial before
             self._describe(epc)
+            self._noted = {}
             self._turn = epc.replica.version.turn
             self._refused = {} if effect.event == "reissued" else self._refused
         elif effect.event == "update_counted":
@@ -49,6 +53,8 @@ class Attendance:
     def look(self, epc: Epc) -> None:
         """Notes what cars have reported. It stands in for a car's own record, if that is never collected."""
         for name, heard in epc.roster.take_heard().items():
+            if len(epc.roster.enrolled) > EVERY_REPORT_UP_TO and self._is_no_news(name, heard):
+                continue
             link_bytes = heard.link_bytes
             self._log.write(
                 "heard",
@@ -60,6 +66,15 @@ class Attendance:
                 trained=heard.trained,
                 position=heard.position,
             )
+
+    def _is_no_news(self, name: str, heard: Heard) -> bool:
+        """Only its totals have grown since a recent line, and a later line will have them."""
+        standing, now_s = (heard.boot, heard.role, heard.head, heard.position), self._log.now_s()
+        noted, at_s = self._noted.get(name, (None, 0.0))
+        if noted == hash(standing) and 0 <= now_s - at_s < NOTE_AGAIN_S:
+            return True
+        self._noted[name] = hash(standing), now_s
+        return False
 
     async def keep_looking(self, core: Callable[[], Epc]) -> None:
         clock = asyncio.get_running_loop().time

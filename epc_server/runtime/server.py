@@ -18,6 +18,7 @@ from epc_server.folder.orders import SETTINGS_REFUSED, Orders
 from epc_server.record.sources import stored_record
 from epc_server.runtime.attendance import Attendance
 from epc_server.runtime.erasure import Erased, LogLines, Receipts, erase_records
+from epc_server.runtime.intake.crew import Crew, Lend, cluster_for
 from epc_server.runtime.tuning import tune_process
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
@@ -28,7 +29,7 @@ from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.store import StateStore
 from fleetlink.io.tls import tls_context
 from fleetlink.protocol.drops import LOG_GAP_S
-from fleetlink.protocol.effects import Effect, Log
+from fleetlink.protocol.effects import Effect, Log, Publish
 from fleetlink.protocol.events import Event
 from fleetlink.security.identity import EPC
 from fleetlink.wire import pack
@@ -60,23 +61,33 @@ class Server(Driver[Epc]):
         self._orders = Orders(fleet, store, overrides)
         self.settings = self._orders.settings
         self._turned_away: deque[str] = deque(maxlen=1000)  # filled by the broker's thread
-        super().__init__(store, _Log(fleet.logs, EPC, self.settings.storage.log_mb))
+        super().__init__(store, _Log(fleet.logs, EPC, self.settings.storage.log_mb, with_archives=True))
         self._recorder = Attendance(self.log, store)
         self._shown = LiveState(fleet)
         self._changes_seen: int | None = None
         self._arrived: list[Event] = []
+        self._crew: Crew | None = None
         self.log.eraser = Eraser(forgotten(store))
 
     def build(self) -> Epc:
         self._orders.look_again()
-        return Epc(self._keys, self._orders.policy(), self.store, int(self.settings.storage.history_mb * 1e6))
+        history_bytes, with_workers = (
+            int(self.settings.storage.history_mb * 1e6),
+            self.settings.intake.has_workers,
+        )
+        return Epc(self._keys, self._orders.policy(), self.store, history_bytes, with_workers)
+
+    def standing_events(self) -> Iterable[object]:
+        return [*super().standing_events(), *([self._crew.state] if self._crew else [])]
 
     def carry_out(self, effect: Effect) -> None:
         if isinstance(effect, Log):
             self._recorder.before(effect, self.core, asyncio.get_running_loop().time())
-        super().carry_out(effect)
+        if not (self._crew and isinstance(effect, Publish) and self._crew.takes(effect)):
+            super().carry_out(effect)
 
-    async def serve(self) -> None:
+    async def serve(self, lend: Lend) -> None:
+        """`lend` makes an intake worker's TLS files."""
         tune_process()
         broker = self.settings.broker
         address = BrokerAddress.parse(broker.address)
@@ -99,6 +110,11 @@ class Server(Driver[Epc]):
                 )
                 address = address._replace(host=_LOOPBACK_FOR.get(broker.bind, broker.bind))
                 tls.check_hostname = False  # it is this very process, at whatever address it binds
+            if (intake := self.settings.intake).has_workers:
+                own = address, tls.check_hostname
+                dialled = (BrokerAddress.parse(broker.address), True) if intake.cluster.strip() else own
+                cluster = running.enter_context(cluster_for(intake, self._fleet))
+                self._crew = Crew(self, cluster, intake.workers, *dialled, lend)
             self.log.write("starting")
             if broker.embedded:
                 self.log.write("broker_listening", bind=broker.bind, port=address.port)
@@ -106,7 +122,8 @@ class Server(Driver[Epc]):
                 dashboard = serve_dashboard(self._fleet, self.settings.dashboard, self._shown)
                 self.log.write("dashboard", **running.enter_context(dashboard))
             self.mqtt = MqttLink(address, EPC, tls, self._on_link_event, serves_fleet=True)
-            await self.run(self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core))
+            jobs = [self._watch(self.mqtt), self._recorder.keep_looking(lambda: self.core)]
+            await self.run(*jobs, *([self._crew.run()] if self._crew else []))
             self._recorder.look(self.core)
             self.log.write("stopped")
 

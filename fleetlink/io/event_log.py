@@ -10,7 +10,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
 
-from fleetlink.io.files import write_atomically
+from fleetlink.io.log_archives import archive, archives, read_lines, write_lines
 
 FILE_NAME = "events.jsonl"
 OLD_FILES = 9
@@ -23,7 +23,7 @@ _ROUTINE = {
 
 
 def log_files(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """Oldest first, without any archives."""
     return [path for path in reversed(_newest_first(folder)) if path.exists()]
 
 
@@ -32,6 +32,16 @@ def _newest_first(folder: Path) -> list[Path]:
 
 
 class _Files(RotatingFileHandler):
+    archived_within_bytes = 0
+    """With archives, the size of the whole log."""
+
+    def doRollover(self) -> None:
+        *younger, oldest = _newest_first(Path(self.baseFilename).parent)
+        if self.archived_within_bytes and oldest.exists():
+            plain_bytes = self.maxBytes + sum(path.stat().st_size for path in younger if path.exists())
+            archive(oldest, self.archived_within_bytes - plain_bytes)
+        super().doRollover()
+
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
             Path(self.baseFilename).parent.mkdir(mode=0o700, exist_ok=True)  # a unit's log holds its track
@@ -42,15 +52,17 @@ class _Files(RotatingFileHandler):
 
 
 class EventLog:
-    def __init__(self, folder: Path, node: str, max_mb: float) -> None:
+    def __init__(self, folder: Path, node: str, max_mb: float, with_archives: bool = False) -> None:
+        """`with_archives`, the plain files take half of `max_mb`, and older lines are kept compressed."""
         self._folder = folder
         self._node = node
         self._files = _Files(
             folder / FILE_NAME,
-            maxBytes=int(max_mb * 1e6 / (OLD_FILES + 1)),
+            maxBytes=int(max_mb * 1e6 / (OLD_FILES + 1) / (2 if with_archives else 1)),
             backupCount=OLD_FILES,
             delay=True,
         )
+        self._files.archived_within_bytes = int(max_mb * 1e6) if with_archives else 0
         self._lines = [""]  # a power cut may have left the last line unfinished
         self._gathered_bytes = self._gather_bytes = 0
 
@@ -96,15 +108,19 @@ class EventLog:
 
         Files only grow older, so by beginning with the newest it misses none.
         """
-        for path in _newest_first(self._folder):
-            path.with_name(f".{path.name}.partial").unlink(missing_ok=True)
+        for stray in list(self._folder.glob(".events*.partial")):
+            stray.unlink()
+        for path in self._ever_older():
             if path.exists():
-                with path.open("rb") as file:
-                    lines = file.readlines()
+                lines = list(read_lines(path))
                 if (edited := [edit(line) for line in lines]) != lines:
                     self._files.close()  # the next event opens the new file
-                    write_atomically(path, b"".join(edited))
+                    write_lines(path, edited)
                 yield
+
+    def _ever_older(self) -> Iterator[Path]:
+        yield from _newest_first(self._folder)
+        yield from reversed(archives(self._folder))  # listed only now, since a file may have joined them
 
     def close(self) -> None:
         with suppress(OSError):

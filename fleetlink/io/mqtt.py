@@ -9,7 +9,7 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
@@ -31,6 +31,7 @@ ENTRY_BYTES = 200  # what it takes to queue a message, beside its payload
 MAX_IN_PAHO = 256  # messages; it takes kilobytes to hold one, so the rest wait here
 MAX_IN_FLIGHT = 20  # of those, so that on a slow line a ping is never far behind
 MAX_UNWRITTEN_BYTES = 64 << 10  # three seconds of a poor cellular link
+FILTERS_AT_ONCE = 8  # in one packet, as hosted brokers allow
 _PACKET_HEADER_BYTES = 52  # IPv4, and TCP with timestamps
 _TCP_INFO = struct.Struct("=128xQII56xQ")  # linux/tcp.h: bytes_received, segs_out, segs_in, bytes_sent
 
@@ -62,6 +63,7 @@ class MqttLink:
         self._current_bytes = (0, 0)
         self._allowed, self._stir = asyncio.Event(), asyncio.Event()
         self._ended = False
+        self._reading = True
         self._allowed.set()
         self.problem: str | None = None
         tls.sslsocket_class = _noting_handshakes(self._note_bytes)
@@ -101,6 +103,19 @@ class MqttLink:
         elif self._client is not None:
             self._client.unsubscribe(topic)
 
+    def subscribe_all(self, filters: Sequence[str]) -> None:
+        if self._client is None:
+            return
+        for start in range(0, len(filters), FILTERS_AT_ONCE):
+            self._client.subscribe(
+                [(each, _qos(each, self._broker)) for each in filters[start : start + FILTERS_AT_ONCE]]
+            )
+
+    def read_on(self, reading: bool) -> None:
+        """While False, what comes waits at the broker. Messages still go out."""
+        self._reading = reading
+        self._stir.set()
+
     def bytes_up_and_down(self) -> tuple[int, int]:
         """By the kernel's count, with TLS, headers and retransmissions."""
         current = (self._client and _carried(self._client.socket())) or self._current_bytes
@@ -110,7 +125,7 @@ class MqttLink:
         retry_s = FIRST_RETRY_S
         while await self._allowed.wait():
             began_s = time.monotonic()
-            await self._connection()
+            await self.run_once()
             if time.monotonic() - began_s > KEEP_ALIVE_S:
                 retry_s = FIRST_RETRY_S
             await asyncio.sleep(retry_s * random.uniform(0.5, 1.5))
@@ -138,8 +153,8 @@ class MqttLink:
     def _note_bytes(self, connection: Any) -> None:
         self._current_bytes = _carried(connection) or self._current_bytes
 
-    async def _connection(self) -> None:
-        """Whatever ends it, `problem` then says what."""
+    async def run_once(self) -> None:
+        """One connection. Whatever ends it, `problem` then says what."""
         self._ended = False
         client = paho.Client(CallbackAPIVersion.VERSION2, self._client_id, reconnect_on_failure=False)
         client.tls_set_context(self._tls)
@@ -172,7 +187,7 @@ class MqttLink:
         )
         while network.open and not self._ended:
             try:
-                await network.step(arrived)
+                await network.step(arrived, lambda: self._reading)
             except Exception as error:  # paho lets some malformed packets raise
                 return f"sent what the MQTT client cannot read ({error!r})"
             while arrived and not self._ended:

@@ -21,6 +21,7 @@ class PahoLoop:
         """The client has just connected. Setting `stir` ends the wait in `step`."""
         self._client = client
         self._stir = stir
+        self._reading = True
         self._before_close = before_close
         self._loop = loop = asyncio.get_running_loop()
         self._socket: Any = client.socket()
@@ -34,13 +35,19 @@ class PahoLoop:
     def open(self) -> bool:
         return self._socket is not None
 
-    async def step(self, arrived: Sized) -> None:
+    async def step(self, arrived: Sized, may_read: Callable[[], bool]) -> None:
         """It reads on for as long as the client's callbacks add to `arrived`."""
         await asyncio.sleep(0)  # a steady stream of packets must not starve the loop's other work
         await self._stir.wait()
         self._stir.clear()
+        if (reading := may_read()) != self._reading and self.open:
+            self._reading = reading
+            if reading:
+                self._loop.add_reader(self._socket, self._stir.set)
+            else:
+                self._loop.remove_reader(self._socket)
         before = -1
-        while before < len(arrived) < PACKETS_AT_ONCE:
+        while reading and before < len(arrived) < PACKETS_AT_ONCE:
             before = len(arrived)
             self._client.loop_read()
         if self._client.want_write():
@@ -53,7 +60,7 @@ class PahoLoop:
                 self._loop.add_writer(self._socket, self._stir.set)
             else:
                 self._loop.remove_writer(self._socket)
-            if self._socket.pending():  # already decrypted, so the descriptor does not show it
+            if reading and self._socket.pending():  # already decrypted, so the descriptor does not show it
                 self._stir.set()
 
     def close(self) -> None:

@@ -7,6 +7,9 @@ FLEET = "fleet/all"
 VERSIONS = "fleet/versions"
 V2V = "fleet/v2v/"
 EVERYONE = "_all"  # no car's name starts with an underscore
+INTAKE_WORKERS = tuple(f"_intake{share}" for share in range(64))
+"""Their names at the broker, which knows them beforehand. A million cars need about ten."""
+SERVERS = frozenset((EPC, *INTAKE_WORKERS))
 
 
 def up(vehicle: str) -> str:
@@ -22,7 +25,7 @@ def v2v(to: str, sender: str) -> str:
 
 
 def readable(client: str) -> tuple[str, ...]:
-    if client == EPC:
+    if client in SERVERS:
         return (up("+"),)
     if client == KEYHOLDER:
         return (down(client),)
@@ -34,4 +37,6 @@ def writable(client: str) -> tuple[str, ...]:
         return (FLEET, VERSIONS, down("+"))
     if client == KEYHOLDER:
         return (up(client),)
+    if client in SERVERS:
+        return (down("+"), up(client))  # the second for a probe of its subscriptions
     return (up(client), v2v("+", client))

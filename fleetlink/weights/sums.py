@@ -19,18 +19,11 @@ def norms_of(parts: Parts) -> dict[str, float]:
     return {name: norm(values) for name, values in parts.items()}
 
 
-def clipped(parts: Parts, limits: Mapping[str, float], norms: Mapping[str, float] | None = None) -> Parts:
-    """Each part is cut to its limit, if it has one. Pass its `norms` if they are known."""
-    norms = norms_of(parts) if norms is None else norms
+def clipped(parts: Parts, limits: Mapping[str, float]) -> Parts:
+    """Each part is cut to its limit, if it has one."""
+    norms = norms_of(parts)
     long = (name for name in parts if norms[name] > limits.get(name, math.inf))
     return parts | {name: parts[name] * np.float32(limits[name] / norms[name]) for name in long}
-
-
-def clipped_sparse(
-    parts: dict[str, Sparse], limits: Mapping[str, float], norms: Mapping[str, float]
-) -> dict[str, Sparse]:
-    long = (name for name in parts if norms[name] > limits.get(name, math.inf))
-    return parts | {name: parts[name].times(limits[name] / norms[name]) for name in long}
 
 
 def _fixed_point(values: Vector, weight: float) -> NDArray[np.int64]:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from epc_server.core.founding import card_entry
+from epc_server.dashboard.tail import LogTail
 from epc_server.report.events import read_events
 from fleetlink.errors import UserError
-from fleetlink.io.event_log import FILE_NAME
+from fleetlink.io.event_log import log_files
 from fleetlink.protocol.effects import Effects, Publish
 from fleetlink.protocol.messages import Contribution, ContributionParcel, Receipt, Report, ReportParcel
 from fleetlink.protocol.replica import Replica
@@ -47,11 +48,24 @@ async def until(condition: Callable[[], bool], what: str, local: LocalFleet, pat
         local.check_running()
         if time.monotonic() > end_s:
             raise UserError(f"waited {patience_s:.0f} s in vain for {what}.")
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(0.02)
+
+
+def all_logged(local: LocalFleet, cars: int) -> Callable[[], bool]:
+    """A test of whether the EPC has logged every car's report, which it does after storing them."""
+    tail, heard = LogTail(local.fleet.logs), 0
+
+    def test() -> bool:
+        nonlocal heard
+        heard += sum(b'"event": "heard"' in line for line in tail.new_lines())
+        return heard >= cars
+
+    return test
 
 
 def check_one_round(local: LocalFleet, cars: int) -> None:
-    closed = [entry for entry in read_events(local.fleet.logs / FILE_NAME) if entry["event"] == "round"]
+    events = (entry for file in log_files(local.fleet.logs) for entry in read_events(file))
+    closed = [entry for entry in events if entry["event"] == "round"]
     if [entry["vehicles"] for entry in closed] != [cars]:
         raise UserError(f"the EPC did not count all {cars} updates in one round.")
 

@@ -6,13 +6,13 @@ Its report costs the check of one signature, storage, and another signed answer.
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from agent.benchmark.rehearsal import cpu_s, peak_mib
 from epc_server.admin.certificates import Authority
 from epc_server.admin.mosquitto import CONFIG_FILE
-from epc_server.core.epc import TICK_S
 from fleetlink.io.event_log import log_files
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
@@ -107,8 +107,10 @@ async def _one_round(
 
     until = partial(crowd.until, local=local, patience_s=PATIENCE_S)
 
-    async def answered(messages: list[Publish], then_s: float = 0) -> tuple[float, list[float]]:
-        """The time until every car has its answer, and each server's CPU time until `then_s` later."""
+    async def answered(
+        messages: list[Publish], stored: Callable[[], bool] = lambda: True
+    ) -> tuple[float, list[float]]:
+        """The time until every car has its answer, and each server's CPU time until all is `stored`."""
         heard["down"], began_s, before_s = 0, time.monotonic(), list(map(cpu_s, servers))
         for start in range(0, len(messages), SENT_AT_ONCE):
             await until(lambda: link.queued < SENT_AT_ONCE, "the broker")
@@ -116,7 +118,7 @@ async def _one_round(
                 link.publish(message.topic, message.payload)
         await until(lambda: heard["down"] >= cars, "an answer to every car")
         took_s = time.monotonic() - began_s
-        await asyncio.sleep(then_s)
+        await until(stored, "the reports to be stored and logged")
         return took_s, [cpu_s(pid) - was_s for pid, was_s in zip(servers, before_s, strict=True)]
 
     local.start(BROKER)
@@ -131,7 +133,7 @@ async def _one_round(
     idle_mib = peak_mib(servers[1])
     round_s, round_cpu_s = await answered(updates)
     round_mib = peak_mib(servers[1])
-    reports_s, reports_cpu_s = await answered(reports, 2 * TICK_S)  # they are stored and logged by then
+    reports_s, reports_cpu_s = await answered(reports, crowd.all_logged(local, cars))
     running.cancel()
     broker, _, *cluster = (
         {"round_cpu_s": for_round, "reports_cpu_s": for_reports, "peak_mib": peak_mib(pid)}

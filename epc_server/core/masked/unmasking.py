@@ -127,7 +127,7 @@ class Unmasking:
         terms = MaskTerms(self.link.session, aggregation.least_group, self._bits(), steps, version.number)
         return replace(version, masking=terms)
 
-    def check(self, checked: Checked, round: Round) -> None:
+    def check(self, checked: Checked, updates_in_sum: int) -> None:
         """Nothing can be taken out of a sum, so whatever would spoil it is refused before."""
         if (terms := checked.base.masking) is None:
             if self._replica.policy.settings.aggregation.masked:
@@ -145,7 +145,7 @@ class Unmasking:
                 raise LeftOut(receipt.vehicle, self._left_out[receipt.vehicle])
         if len(checked.receipts) > 1 and checked.sender in self._left_out:
             raise LeftOut(checked.sender, self._left_out[checked.sender])
-        if len(round.updates) + len(checked.receipts) > most_updates(terms.bits):
+        if updates_in_sum + len(checked.receipts) > most_updates(terms.bits):
             raise BadReceipt("the round has as many updates as its sum can hold")
 
     def seal(self, round: Round, now_s: float) -> None:

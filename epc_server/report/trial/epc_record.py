@@ -11,6 +11,7 @@ from epc_server.core.roster import LATELY_S
 from epc_server.report.events import Entry, read_events
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import OLD_FILES, log_files
+from fleetlink.io.log_archives import archives
 from fleetlink.security.identity import EPC
 
 LAST_WORDS_S = 60.0  # units that are stopped just after the EPC log their totals then
@@ -30,7 +31,7 @@ class Span:
 
 class EpcRecord:
     def __init__(self, folder: Path, with_packs: set[str]) -> None:
-        self._files = log_files(folder)
+        self._files = archives(folder) + log_files(folder)
         self._folder = folder
         self._with_packs = with_packs
         self.spans: dict[int, Span] = {}

@@ -16,7 +16,7 @@ from epc_server.runtime.broker.session import Session
 from epc_server.runtime.broker.tls_stream import TlsStream
 from fleetlink.errors import Refused, UserError
 from fleetlink.io.open_files import raise_open_file_limit
-from fleetlink.security.identity import EPC
+from fleetlink.transport import topics
 
 CONNECT_WITHIN_S = 10.0  # a handshake is three round trips, also on a poor cellular link
 CHECK_EVERY_S = 0.5  # so a revoked car is gone within a second
@@ -117,7 +117,7 @@ class Listener:
             "gave another's name": packet.client_id != name,
             "asked for a will or a lasting session": packet.will_flag or not packet.clean_session_flag,
             f"found no room within the limit of {self._max_files:,} open files (ulimit -Hn)": (
-                full and name != EPC and name not in self._sessions
+                full and name not in topics.SERVERS and name not in self._sessions
             ),
         }
         if objection := next((text for text, holds in objections.items() if holds), None):

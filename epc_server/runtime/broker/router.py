@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 from epc_server.runtime.broker.outbox import MqttMessage, SessionOutbox
-from fleetlink.security.identity import EPC
 from fleetlink.transport import topics
 
 MAX_FOR_EPC_BYTES = 16 << 20  # a thousand default updates. Beyond that, the cars wait
@@ -39,8 +38,8 @@ class Router:
                 await self._deliver(message._replace(qos=min(qos, message.qos)), subscriber)
 
     async def _deliver(self, message: MqttMessage, to: Subscriber) -> None:
-        """Only the EPC holds senders back. A slow car must not, and no car may get another cut off."""
-        if to.name == EPC:
+        """Only a server holds senders back. A slow car must not, and no car may get another cut off."""
+        if to.name in topics.SERVERS:
             await to.outbox.put_in_turn(message, MAX_FOR_EPC_BYTES)
         elif message.topic.startswith(topics.V2V) and to.outbox.size_bytes >= MAX_BEFORE_FRAME_BYTES:
             to.complain("reads too slowly, and misses V2V frames")

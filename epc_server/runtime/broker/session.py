@@ -20,7 +20,6 @@ from epc_server.runtime.broker.router import Router
 from epc_server.runtime.broker.tls_stream import TlsStream
 from fleetlink.errors import Refused
 from fleetlink.io.mqtt import KEEP_ALIVE_S
-from fleetlink.security.identity import EPC
 from fleetlink.transport import topics
 
 MAX_KEEP_ALIVE_S = 2 * KEEP_ALIVE_S  # the usual default of other clients; also for one that asks for none
@@ -44,6 +43,7 @@ class Session:
         self._router = router
         self._complain = complain
         self._faults: set[str] = set()
+        self._filters: set[str] = set()
         self._task = asyncio.current_task()
         self._paid_until_s = 0.0
         self._held_back = False
@@ -80,7 +80,7 @@ class Session:
         finally:
             sending.cancel()
             self.outbox.close()
-            for topic_filter in topics.readable(self.name):
+            for topic_filter in self._filters:
                 self._router.unsubscribe(self, topic_filter)
 
     async def _send(self) -> None:
@@ -90,7 +90,7 @@ class Session:
     async def _keep_to_rate(self, size_bytes: int) -> None:
         """A token bucket. TCP makes the car wait, so a parcel of any size arrives whole."""
         now_s = time.monotonic()
-        if self.name != EPC:
+        if self.name not in topics.SERVERS:
             cost_s = max(size_bytes, LEAST_BYTES) / CAR_BYTES_PER_S
             self._paid_until_s = max(self._paid_until_s, now_s - BURST_S) + cost_s
         if self._paid_until_s > now_s:
@@ -124,8 +124,10 @@ class Session:
             self.complain("published to a topic that is not its own")
 
     def _subscribe(self, topic_filter: str, qos: int) -> int:
-        if topic_filter not in topics.readable(self.name):
+        of_one_car = self.name in topics.SERVERS and topic_matches_sub(topics.up("+"), topic_filter)
+        if topic_filter not in topics.readable(self.name) and not of_one_car:
             self.complain("subscribed to a topic that is not its own")
             return _SUBSCRIPTION_FAILED
+        self._filters.add(topic_filter)
         self._router.subscribe(self, topic_filter, min(qos, 1))
         return min(qos, 1)

@@ -54,12 +54,12 @@ class Cluster:
         with self._explaining():
             return self._client(timeout_s, asynchronous=False)
 
-    async def join_async(self, timeout_s: float = JOIN_TIMEOUT_S) -> Any:
+    async def join_async(self, timeout_s: float = JOIN_TIMEOUT_S, direct_to_workers: bool = False) -> Any:
         """The same on the running event loop: its methods are awaited."""
         with self._explaining():
-            return await self._client(timeout_s, asynchronous=True)
+            return await self._client(timeout_s, asynchronous=True, direct_to_workers=direct_to_workers)
 
-    def _client(self, timeout_s: float, asynchronous: bool) -> Any:
+    def _client(self, timeout_s: float, **options: bool) -> Any:
         from distributed import Client
 
         for name in ("distributed", "distributed.client"):
@@ -68,8 +68,8 @@ class Cluster:
             self.address,
             security=self.security(),
             timeout=timeout_s,
-            asynchronous=asynchronous,
             set_as_default=False,
+            **options,
         )
 
     @contextmanager

@@ -69,7 +69,7 @@ def acknowledge_on_arrival(_):
 
 def weigh_a_cluster_as_one_car(add):
     def planted(self, key, checked):
-        parts = {name: each / len(checked.receipts) for name, each in checked.parts.items()}
+        parts = {name: each.times(1 / len(checked.receipts)) for name, each in checked.parts.items()}
         add(self, key, replace(checked, parts=parts))
 
     return planted
