@@ -11,16 +11,28 @@ from fleetlink.protocol.served_status import served_text
 
 @click.command()
 @fleet_argument
+@click.option("--find", metavar="TEXT", help="Only the cars with this in their name, role or reasons.")
+@click.option("--page", type=click.IntRange(1), help="That page of the cars, with those in trouble first.")
+@click.option("--all", "whole", is_flag=True, help="Every car, even of a fleet so large that it is paged.")
 @json_option
-def command(fleet: Fleet, as_json: bool) -> None:
+def command(fleet: Fleet, find: str | None, page: int | None, whole: bool, as_json: bool) -> None:
     """Show the fleet's round, and how each car stands."""
-    from epc_server.folder.status import fleet_status
+    from epc_server.folder.listing import WHOLE_FOR_PEOPLE, WHOLE_FOR_PROGRAMS
+    from epc_server.folder.status import read_fleet
 
-    status = fleet_status(fleet)
+    if whole and page:
+        raise click.UsageError("--all has no pages. Leave out --page.")
+    status, cars, listing = read_fleet(fleet)
+    is_small = len(cars.brief) <= (WHOLE_FOR_PROGRAMS if as_json else WHOLE_FOR_PEOPLE)
+    if whole or (is_small and not (find or page)):
+        status["vehicles"] = cars.described(listing.found(find) if find else cars.brief)
+    else:
+        status |= listing.page(listing.found(find or ""), page or 1)
     if as_json:
         click.echo(json.dumps(status))
         return
-    for line in (*_fleet_lines(status), "", *_car_lines(status["vehicles"])):
+    car_lines = _page_lines(status) if "listed" in status else _car_lines(status["vehicles"])
+    for line in (*_fleet_lines(status), "", *car_lines):
         # The reasons are a car's own words, and must not steer the terminal.
         click.echo("".join(filter(str.isprintable, line)).rstrip())
 
@@ -49,6 +61,26 @@ def _fleet_lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"released to {whom}: {'auto' if round is None else f'round {round}'}"
     for reason in status["waiting_for"]:
         yield f"waiting for {reason}"
+
+
+def _page_lines(status: dict[str, Any]) -> Iterator[str]:
+    summary, listed = status["summary"], status["listed"]
+    conditions = ", ".join(f"{name} {count:,}" for name, count in summary["conditions"].items() if count)
+    yield f"{summary['present']:,} of {summary['enrolled']:,} cars heard lately ({conditions})"
+    yield f"{summary['updates_counted']:,} updates counted of {summary['updates_trained']:,} trained"
+    for reason, count in summary["reasons"].items():
+        yield f"{count:>9,}  {reason}"
+    yield ""
+    if not listed["found"]:
+        yield "no car matches"
+        return
+    yield from _car_lines(status["vehicles"])
+    if listed["pages"] > 1:
+        yield ""
+        yield (
+            f"page {listed['page']:,} of {listed['pages']:,}, of {listed['found']:,} cars with those in "
+            "trouble first. For others: --find TEXT, --page N or --all"
+        )
 
 
 def _car_lines(cars: dict[str, Any]) -> Iterator[str]:

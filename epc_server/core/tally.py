@@ -46,10 +46,15 @@ class Tally(Message, frozen=True):
 
 
 def stored_tally(stored: Stored, name: str) -> Tally:
-    if (tally := stored.get(KEY + name)) is not None:
-        return unpack(tally, Tally)
-    report = stored.get(f"report/{name}")  # release 0.1 kept only that
-    return Tally() if report is None else Tally().after(unpack(report, Report))
+    tally = stored.get(KEY + name)
+    report = stored.get(f"report/{name}") if tally is None else None
+    return tally_of(tally, None if report is None else unpack(report, Report))
+
+
+def tally_of(packed: bytes | None, report: Report | None) -> Tally:
+    if packed is not None:
+        return unpack(packed, Tally)
+    return Tally() if report is None else Tally().after(report)  # release 0.1 kept only the report
 
 
 class Tallies:

@@ -9,6 +9,7 @@ from typing import Any
 
 from epc_server.core.roster import LATELY_S
 from epc_server.core.tally import bytes_since
+from epc_server.dashboard.attendance import compact
 from epc_server.dashboard.tail import ENVELOPE_BYTES, LogTail
 from epc_server.report.events import MALFORMED, Entry, parse_events
 from epc_server.report.links import RoundBytes
@@ -86,7 +87,7 @@ class RecentRounds:
                 case "reissued":
                     self._scores.on_reissued(entry)
                 case "attendance":
-                    self.attendance.append(entry)
+                    self.attendance.append(compact(entry))
                 case "heard":
                     self._on_heard(entry)
                 case "round":

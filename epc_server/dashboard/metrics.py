@@ -43,14 +43,17 @@ class _Fleet(Collector):
     state: dict[str, Any]
 
     def collect(self) -> Iterator[Metric]:
-        state, cars = self.state, self.state["vehicles"]
+        state, cars, summary = self.state, self.state["vehicles"], self.state["summary"]
         last = state["rounds"][-1] if state["rounds"] else {}
         for name, help, value in (
             ("round", "The newest version.", state["round"]),
             ("trial", "The trial that is running.", state["trial"]),
             ("paused", "1 while learning is paused or finished.", state["paused"]),
             ("settings_refused", "1 while the EPC refuses its files.", bool(state["settings_refused"])),
-            ("vehicles_enrolled", "Cars that are not revoked.", sum(not c["revoked"] for c in cars.values())),
+            ("vehicles_enrolled", "Cars that are not revoked.", summary["enrolled"]),
+            ("updates_trained_total", "By all cars in this trial.", summary["updates_trained"]),
+            ("updates_counted_total", "Those that went into a version.", summary["updates_counted"]),
+            ("reading_age_seconds", "Since these figures were read.", state["read_s_ago"]),
             ("last_round_timestamp_seconds", "When the last round closed.", last.get("t")),
             ("last_round_duration_seconds", "How long it was open.", last.get("seconds")),
             ("last_round_vehicles", "Cars counted in it.", last.get("vehicles")),
@@ -59,8 +62,10 @@ class _Fleet(Collector):
         yield _family(
             "state", "1 for the fleet's state.", "state", ((s, s == state["state"]) for s in STATES)
         )
-        roles = [car["role"] for car in cars.values() if car["present"]]
-        yield _family("vehicles_present", "Cars heard lately.", "role", ((r, roles.count(r)) for r in ROLES))
+        roles = ((role, summary["roles"].get(role, 0)) for role in ROLES)
+        yield _family("vehicles_present", "Cars heard lately.", "role", roles)
+        yield _family("vehicles", "Cars by how they stand.", "condition", summary["conditions"].items())
+        yield _family("link_bytes_total", "Of all cars in this trial.", "link", summary["bytes"].items())
         yield _family("accuracy_ratio", "The mean that cars report.", "task", state["accuracy"].items())
         means = state["scores"].items()
         values = ((task, *figure) for task, each in means for figure in _figures(each))

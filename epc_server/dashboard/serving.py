@@ -3,23 +3,19 @@
 import errno
 import socket
 import socketserver
-import sqlite3
 import ssl
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-import msgspec
-
 from epc_server.dashboard.access import load_token, names_loopback, shows_token
-from epc_server.dashboard.metrics import exposition
-from epc_server.dashboard.state import LiveState
+from epc_server.dashboard.live import LiveState
 from epc_server.folder.dashboard_settings import USUAL_PORT, DashboardSettings
 from epc_server.folder.fleet import Fleet
 from epc_server.report.page import WEB as SHARED
@@ -53,7 +49,7 @@ def serve_dashboard(
     tls = tls_context(fleet.broker, server=True) if exposed else None
     if tls is not None:
         tls.verify_mode = ssl.CERT_NONE  # a browser shows the token, not a certificate
-    with _Server(settings, state or LiveState(fleet), token, tls) as server:
+    with closing(state or LiveState(fleet)) as shown, _Server(settings, shown, token, tls) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.2,), name="dashboard", daemon=True)
         thread.start()
         host = f"[{settings.address}]" if settings.address.version == 6 else settings.address
@@ -135,18 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(
                 "There are /, /state.json, /car.json?name=NAME and /metrics.", status=HTTPStatus.NOT_FOUND
             )
-        name = dict(parse_qsl(query)).get("name", "")
-        try:
-            state = self.server.state.story(name) if path == "/car.json" else self.server.state.read()
-        except (UserError, OSError, sqlite3.Error) as error:
-            return self._answer(
-                f"The fleet's folder cannot be read: {error}", status=HTTPStatus.SERVICE_UNAVAILABLE
-            )
-        if state is None:
-            return self._answer("No car of that name is enrolled.", status=HTTPStatus.NOT_FOUND)
-        if path == "/metrics":
-            return self._answer(exposition(state), "text/plain; version=0.0.4")
-        return self._answer(msgspec.json.encode(state), "application/json")
+        return self._answer(*self.server.state.answer(path, dict(parse_qsl(query))))
 
     def _answer(
         self, body: bytes | str, kind: str = "text/plain", status: HTTPStatus = HTTPStatus.OK

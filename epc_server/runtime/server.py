@@ -10,8 +10,8 @@ from typing import Any
 
 from epc_server.core.commands import RESTART
 from epc_server.core.epc import Epc
+from epc_server.dashboard.live import LiveState
 from epc_server.dashboard.serving import serve_dashboard
-from epc_server.dashboard.state import LiveState
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.forgotten import FORGOTTEN, Eraser, forgotten
 from epc_server.folder.orders import SETTINGS_REFUSED, Orders

@@ -104,6 +104,16 @@ class StateStore(Mapping[str, bytes]):
         query = "SELECT key FROM state WHERE key >= ? AND key < ? ORDER BY key"
         return [key for (key,) in self._database.execute(query, (prefix, prefix + "\U0010ffff"))]
 
+    def count_under(self, prefix: str) -> int:
+        query = "SELECT count(*) FROM state WHERE key >= ? AND key < ?"
+        return int(self._database.execute(query, (prefix, prefix + "\U0010ffff")).fetchone()[0])
+
+    def rows_under(self, prefix: str) -> dict[str, tuple[float, bytes]]:
+        """When each was written, and its value, by the rest of its key."""
+        query = "SELECT key, written_at_s, value FROM state WHERE key >= ? AND key < ?"
+        rows = self._database.execute(query, (prefix, prefix + "\U0010ffff"))
+        return {key[len(prefix) :]: (at_s, value) for key, at_s, value in rows}
+
     def written_at_s(self, key: str) -> float:
         """By the wall clock."""
         return float(

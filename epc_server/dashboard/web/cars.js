@@ -4,6 +4,8 @@
 const MAX_ROWS = 300;
 const UNKNOWN = "\u2013";
 
+const grouped = (count) => count.toLocaleString("en");
+
 // For each recent round: who was counted, and why each other car was not.
 function attendanceOf(state) {
   return state.attendance.map(({ round, counted, missed }) => ({
@@ -70,7 +72,8 @@ function carRow(car, tasks, attendance) {
 
 function drawCars(state, cars) {
   const attendance = attendanceOf(state), sought = byId("search").value.trim().toLowerCase();
-  const found = cars.map((car) => ({ ...car, notes: notesOn(car, attendance) }))
+  const { listed } = state, noted = cars.map((car) => ({ ...car, notes: notesOn(car, attendance) }));
+  const found = listed ? noted : noted // the EPC has searched a large fleet
     .filter((car) => !byId("only-missed").checked || car.missing || attendance.at(-1)?.why.has(car.name))
     .filter((car) => [car.name, roleOf(car), ...car.notes.map(({ text }) => text)].join("\n").toLowerCase().includes(sought));
   const title = (text, look = "") => el("th", { class: look }, text);
@@ -78,7 +81,10 @@ function drawCars(state, cars) {
     el("thead", {}, el("tr", {}, title("car"), ...["notes", "role", "recent rounds", "serves"].map((text) => title(text, "text")),
       ...["heard", "holds round", "counted of trained", ...Object.values(LINKS).map(({ name }) => name)].map((text) => title(text)))),
     el("tbody", {}, ...found.slice(0, MAX_ROWS).map((car) => carRow(car, state.tasks, attendance))));
-  update(byId("more"), !cars.length ? "No car is enrolled yet. Add one with epc-server enroll."
+  byId("pages").hidden = !(listed?.pages > 1);
+  [byId("earlier").disabled, byId("later").disabled] = [listed?.page === 1, listed?.page === listed?.pages];
+  update(byId("more"), listed?.pages > 1 ? `Page ${grouped(listed.page)} of ${grouped(listed.pages)}: ${grouped(listed.found)} cars, those in trouble first.`
+    : !cars.length && !listed ? "No car is enrolled yet. Add one with epc-server enroll."
     : found.length > MAX_ROWS ? `The first ${MAX_ROWS} of ${found.length}. Search to see others.`
     : found.length ? "" : "No car matches.");
 }

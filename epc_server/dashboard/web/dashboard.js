@@ -4,20 +4,21 @@ const POLL_MS = 2000;
 const TRAIL_POINTS = 30;
 
 const map = new FleetMap(), trails = new Map();
-let state = null, answeredAt = 0, silence = null;
+let state = null, answeredAt = 0, silence = null, page = 1;
 
-const carsOf = () => Object.entries(state.vehicles).map(([name, car]) => ({ ...car, name }))
-  .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+// Of a large fleet, the EPC sends one page of cars, in its own order.
+const carsOf = () => (state.order ?? Object.keys(state.vehicles).sort((a, b) => a.localeCompare(b, "en", { numeric: true })))
+  .map((name) => ({ ...state.vehicles[name], name }));
 
 // It goes on growing while the EPC does not answer.
 function age() {
-  return state?.last_round_s_ago == null ? "" : `${as.duration(state.last_round_s_ago + (Date.now() - answeredAt) / 1000)} ago`;
+  return state?.last_round_s_ago == null ? "" : `${as.duration(state.last_round_s_ago + state.read_s_ago + (Date.now() - answeredAt) / 1000)} ago`;
 }
 
-function drawTiles(cars, present) {
+function drawTiles() {
   const tile = (name, value, detail) =>
     el("div", { class: "tile" }, el("span", { class: "soft" }, name), el("b", {}, value), el("span", { class: "soft" }, detail));
-  const last = state.rounds.at(-1), heads = present.filter((car) => car.role === "CH").length;
+  const last = state.rounds.at(-1), { present, enrolled, roles: { CH: heads = 0 } } = state.summary;
   const taskTile = (task) => {
     const score = state.scores[task];
     if (!score) return tile(task, UNKNOWN, "no car has scored it");
@@ -25,10 +26,24 @@ function drawTiles(cars, present) {
   };
   update(byId("tiles"),
     tile("Round", `${state.round}`, last ? [as.count(last.vehicles, "car"), age()].filter(Boolean).join(", ") : "none closed yet"),
-    tile("Cars heard", `${present.length} of ${cars.filter((car) => !car.revoked).length}`, `${heads} ${heads === 1 ? "cluster" : "clusters"}`),
+    tile("Cars heard", `${grouped(present)} of ${grouped(enrolled)}`, `${grouped(heads)} ${heads === 1 ? "cluster" : "clusters"}`),
     ...state.tasks.map(taskTile),
     tile("Updates counted", state.totals.counted, `of ${state.totals.trained} trained`),
     tile("Cellular", state.totals.cellular, `and ${state.totals.v2v} on V2V`));
+}
+
+function bars(ranked, label) {
+  return ranked.map(([why, count]) => el("div", { class: "bar" }, label(why),
+    el("i", { style: { width: `${(100 * count) / ranked[0][1]}%`, background: "var(--red)" } }), el("b", {}, grouped(count))));
+}
+
+function drawSummary() {
+  byId("summary").hidden = !state.listed;
+  update(byId("map-title"), state.listed ? "The cars on this page" : "Cars and clusters");
+  if (!state.listed) return;
+  const { conditions, reasons } = state.summary, ranked = Object.entries(reasons);
+  update(byId("conditions"), Object.entries(conditions).filter(([, count]) => count).map(([name, count]) => `${name} ${grouped(count)}`).join(" · "));
+  update(byId("reasons"), ...bars(ranked, (why) => el("span", {}, el("button", { class: "car", "data-find": why }, why))));
 }
 
 function drawMap(cars, present) {
@@ -36,6 +51,7 @@ function drawMap(cars, present) {
   byId("with-positions").hidden = byId("map-buttons").hidden = !placed.length;
   byId("without-positions").hidden = placed.length > 0;
   byId("overview").classList.toggle("mapless", !placed.length);
+  byId("map-card").hidden = Boolean(state.listed) && !placed.length; // a page holds only parts of clusters
   if (!placed.length) return drawClusterList(present);
   update(byId("unplaced"), unplaced ? `Without a fix: ${unplaced}.` : "");
   map.streets = new Path2D();
@@ -76,17 +92,14 @@ function drawCharts() {
 
 function drawReasons() {
   const counts = new Map(), rounds = state.attendance.length;
-  for (const [why, names] of state.attendance.flatMap(({ missed }) => Object.entries(missed))) {
-    counts.set(why, (counts.get(why) ?? 0) + names.length);
+  for (const { missed, missed_counts } of state.attendance) {
+    const pairs = missed_counts ? Object.entries(missed_counts) : Object.entries(missed).map(([why, names]) => [why, names.length]);
+    for (const [why, count] of pairs) counts.set(why, (counts.get(why) ?? 0) + count);
   }
-  for (const { missing } of Object.values(state.vehicles).filter((car) => car.missing)) {
-    counts.set(`the open round: ${missing}`, (counts.get(`the open round: ${missing}`) ?? 0) + 1);
-  }
-  const ranked = [...counts].sort(([, a], [, b]) => b - a).slice(0, 20);
-  const bars = ranked.map(([why, count]) => el("div", { class: "bar" }, el("span", {}, why),
-    el("i", { style: { width: `${(100 * count) / ranked[0][1]}%`, background: "var(--red)" } }), el("b", {}, `${count}`)));
+  for (const [why, count] of Object.entries(state.missing_counts)) counts.set(`the open round: ${why}`, count);
+  const rows = bars([...counts].sort(([, a], [, b]) => b - a).slice(0, 20), (why) => el("span", {}, why));
   update(byId("missed-title"), rounds > 1 ? `Why cars missed the last ${rounds} rounds` : "Why cars missed rounds");
-  update(byId("missed"), ...(bars.length ? bars : [el("p", { class: "soft" }, rounds ? "No car has missed a closed round." : "No round has closed yet.")]));
+  update(byId("missed"), ...(rows.length ? rows : [el("p", { class: "soft" }, rounds ? "No car has missed a closed round." : "No round has closed yet.")]));
 }
 
 function drawState() {
@@ -109,10 +122,12 @@ function draw() {
   update(byId("name"), state.name);
   update(byId("about"), [
     `model ${state.model}`, `trial ${state.trial}`, `encoder ${state.encoder_sha256.slice(0, 12)}`,
+    ...(state.listed ? [`read ${as.duration(state.read_s_ago)} ago`] : []),
     ...(state.converged_round === null ? [] : [`converged in round ${state.converged_round}`]),
     ...state.waiting_for.map((reason) => `waiting for ${reason}`),
   ].join(" · "));
-  drawTiles(cars, present);
+  drawTiles();
+  drawSummary();
   drawMap(cars, present);
   drawCharts();
   drawReasons();
@@ -121,24 +136,29 @@ function draw() {
 
 async function fetched(file) {
   const address = location.origin + location.pathname.replace(/[^/]*$/, "") + file; // fetch refuses user:password@
-  const answer = await fetch(address, { signal: AbortSignal.timeout(15000) });
+  const answer = await fetch(address, { signal: AbortSignal.timeout(state && !state.listed ? 15000 : 120000) });
   if (!answer.ok) throw new Error(await answer.text());
   return answer.json();
 }
 
 async function showStory() {
   const name = selectedCar();
-  if (!state || !Object.hasOwn(state.vehicles, name)) return drawStory(name, null);
+  if (!state || !(state.listed ? name : Object.hasOwn(state.vehicles, name))) return drawStory(name, null);
   const story = await fetched(`car.json?${new URLSearchParams({ name })}`).catch(() => null); // the next poll tries again
   if (story && name === selectedCar()) drawStory(name, story, state.marks);
 }
 
-async function poll() {
-  setTimeout(poll, POLL_MS);
-  if (poll.busy || (document.hidden && state)) return;
-  poll.busy = true;
+function query() {
+  const asked = { find: byId("search").value, missed: +byId("only-missed").checked, page, car: selectedCar() };
+  return state?.listed ? `?${new URLSearchParams(asked)}` : "";
+}
+
+async function refresh() {
+  if (refresh.busy) return;
+  refresh.busy = true;
+  const asked = query();
   try {
-    state = await fetched("state.json");
+    state = await fetched(`state.json${asked}`);
     [answeredAt, silence] = [Date.now(), null];
   } catch (error) {
     silence = error.message.trim();
@@ -147,10 +167,30 @@ async function poll() {
     draw();
     await showStory();
   } finally {
-    poll.busy = false;
+    refresh.busy = false;
   }
+  if (asked !== query()) refresh(); // somebody typed meanwhile
 }
 
-byId("search").oninput = byId("only-missed").onchange = () => state && drawCars(state, carsOf());
+function poll() {
+  setTimeout(poll, POLL_MS);
+  if (!document.hidden || !state) refresh();
+}
+
+function turnTo(number) {
+  page = number;
+  if (state?.listed) refresh();
+  else if (state) drawCars(state, carsOf());
+}
+
+byId("search").oninput = byId("only-missed").onchange = () => turnTo(1);
+byId("earlier").onclick = () => turnTo(state.listed.page - 1);
+byId("later").onclick = () => turnTo(state.listed.page + 1);
+byId("reasons").onclick = ({ target }) => {
+  if (!target.dataset.find) return;
+  byId("search").value = target.dataset.find;
+  byId("search").scrollIntoView();
+  turnTo(1);
+};
 onSelection(showStory);
 poll();

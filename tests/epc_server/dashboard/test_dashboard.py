@@ -15,11 +15,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from epc_server.core.commands import Restart
 from epc_server.dashboard import serving
 from epc_server.dashboard.history import RecentRounds
-from epc_server.folder import status
+from epc_server.folder import cars, status
 from epc_server.folder.dashboard_settings import DashboardSettings
 from fleetlink.config.settings import build_settings
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import EventLog
+from fleetlink.io.store import StateStore
 from fleetlink.protocol.events import Conditions
 from tests.support import browser
 from tests.support.recorded_road import RecordedRoad
@@ -191,8 +192,15 @@ def test_without_positions_it_lists_clusters_and_follows_the_fleet(tmp_path):
 
 
 def test_a_finger_finds_a_car_that_went_away_and_a_refresh_disturbs_nothing(road, monkeypatch):
-    age_s = status._age_s  # the road's minutes take the store's clock only moments
-    monkeypatch.setattr(status, "_age_s", lambda store, key: 85 if "gone" in key else age_s(store, key) and 1)
+    rows_under = StateStore.rows_under  # the road's minutes take the store's clock only moments
+
+    def aged(store, prefix):
+        rows = rows_under(store, prefix).items()
+        return {name: (85 if name == "gone" else 1, value) for name, (_, value) in rows}
+
+    monkeypatch.setattr(StateStore, "rows_under", aged)
+    for module in (cars, status):
+        monkeypatch.setattr(module, "age_s", lambda given: given if given < 100 else 1)
     with served(road) as url, browser.opened(url, width=390, has_touch=True) as page:
         page.wait_for_selector("[data-car=gone]")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
