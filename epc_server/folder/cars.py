@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from epc_server.core import reliability, tally
@@ -86,7 +86,7 @@ class Cars:
         for link in LINKS:
             self.totals[link] += counts.bytes.get(link, 0)
 
-    def _details(self, name: str) -> Mapping[str, Any]:
+    def _details(self, name: str) -> dict[str, Any]:
         report, account, counts = self._unpacked(name)
         # A score from before a rollback or a new trial is of an encoder that the fleet has left.
         scores = report.scores if report and report.scored_round >= self._replica.version.lineage else {}
