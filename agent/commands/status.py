@@ -46,6 +46,10 @@ def command(unit: UnitFolder, as_json: bool) -> None:
             f"ε {privacy['epsilon']:.2f}{budget} spent in {privacy['rounds']} rounds, δ {privacy['delta']:g}"
         )
         rows.append(("privacy", spent))
+        if local := privacy.get("local_tasks"):
+            rows.append(
+                ("", f"these tasks cannot be trained privately, and send nothing: {', '.join(local)}")
+            )
         if privacy["unprotected_rounds"]:
             rows.append(
                 ("", f"it does not cover {privacy['unprotected_rounds']} rounds trained without privacy")

@@ -11,6 +11,7 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.privacy import Privacy, Spent
 from fleetlink.errors import UserError
 from fleetlink.protocol.effects import Effects
+from fleetlink.protocol.events import Conditions
 from fleetlink.protocol.jobs import TrainJob
 from fleetlink.protocol.messages import MAX_TASK_BYTES, Report, Tasks
 from fleetlink.protocol.serving import Served
@@ -74,14 +75,16 @@ class PrivacyAccount:
         """An error's text may quote a sample."""
         return problem if self.settings is None else "see the unit's own status"
 
-    def waiting_for(self) -> dict[str, bool]:
+    def waiting_for(self, model: ModelSpec, conditions: Conditions) -> dict[str, bool]:
+        shares_nothing = conditions.has_data and not self.shares(model, conditions.tasks)
         return {
+            "samples of a task that can be trained privately": shares_nothing,
             "a larger privacy.epsilon: the budget is used up": self.is_used_up,
             "the EPC to say what privacy this unit has spent": self.awaits_the_epc,
             "privacy.epsilon in agent.toml: this unit has trained privately": self.would_undo_privacy,
         }
 
-    def describe(self, unprotected_rounds: int) -> dict[str, Any] | None:
+    def describe(self, model: ModelSpec, unprotected_rounds: int) -> dict[str, Any] | None:
         spent, settings = self.spent, self.settings
         if settings is None and not spent.charges:
             return None
@@ -92,6 +95,7 @@ class PrivacyAccount:
             "rounds": spent.rounds,
             "used_up": self.is_used_up,
             "unprotected_rounds": unprotected_rounds,
+            "local_tasks": [name for name in model.tasks if not self.shares(model, [name])],
         }
 
     def on_answer(self, remembered: Signed | None) -> None:

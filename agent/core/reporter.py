@@ -141,7 +141,7 @@ class Reporter:
             "problems": [doubt_text(doubt.reason, doubt.trust < 1)]
             if doubt and doubt.reason in DOUBTS
             else [],
-            "privacy": self.privacy.describe(progress.unprotected_rounds),
+            "privacy": self.privacy.describe(self.replica.policy.model, progress.unprotected_rounds),
             "masking": self.masks.describe(),
             "bytes": conditions.link_bytes,
         }
@@ -157,7 +157,7 @@ class Reporter:
             "data: add some with `vehicle-agent add-data`": not conditions.has_data,
             "the operator: learning is paused or finished": not replica.is_learning,
             f"the trainer to recover: {problem}": problem is not None,
-            **self.privacy.waiting_for(),
+            **self.privacy.waiting_for(replica.policy.model, conditions),
             str(masking := self.masks.waiting_for): masking is not None,
             "a whole copy of the encoder: the stored one is damaged": replica.damaged and not beyond_repair,
             "a backup of the unit, or a new enrolment: the frozen layers are damaged": beyond_repair,

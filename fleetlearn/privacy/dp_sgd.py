@@ -8,17 +8,14 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 from opacus.optimizers import DPOptimizer
 from scipy.special import ndtri
-from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
 
 from fleetlearn.models.network import Network, TaskState
-from fleetlearn.models.task_model import TaskModel
 from fleetlearn.privacy.accounting import COUNT_NOISE, noise_for
+from fleetlearn.privacy.sample_gradients import sample_gradients, samples_at_once
 from fleetlearn.samples import Samples
 from fleetlearn.training.train import optimisers_for
+from fleetlink.config.training import Training
 from fleetlink.protocol.jobs import Entropy, TrainJob
-
-_VALUES_AT_ONCE = 2_500_000  # of per-sample gradients: 10 MB, or 16 samples with the built-in encoder
 
 
 class _Optimizer(DPOptimizer):  # type: ignore[misc]
@@ -34,17 +31,6 @@ class _Optimizer(DPOptimizer):  # type: ignore[misc]
             weight.grad = (total / self.expected_batch_size).to(weight.dtype)
 
 
-class _Loss(nn.Module):
-    """Gives `functional_call`, which only calls `forward`, a way to the loss."""
-
-    def __init__(self, task: TaskModel) -> None:
-        super().__init__()
-        self.task = task
-
-    def forward(self, inputs: Tensor, target: Tensor) -> Tensor:
-        return self.task.kind.loss(self.task.decode(self.task.encoder(inputs[None])), target[None])
-
-
 def run_private_steps(
     network: Network,
     samples: Mapping[str, Samples],
@@ -57,13 +43,10 @@ def run_private_steps(
     privacy, noise = job.privacy, noise_for(job.privacy)
     count = sum(map(len, samples.values())) + COUNT_NOISE * noise * _normal(entropy, 1).item()
     rate = min(privacy.sample_rate, privacy.batch_size / max(count, 1))
-    # A noisy gradient is always long, so the usual limit on its length would only shorten every step.
-    training = replace(job.training, max_gradient_norm=0, learning_rate=privacy.learning_rate / noise)
+    training = _as_sgd(job.training, privacy.learning_rate / noise)
     steppers = optimisers_for(network, list(samples), training, job.step).values()
-    parts = {network.model.tasks[name].part for name in samples}
-    weights = [
-        each for part in sorted(parts) for each in network.parts[part].parameters() if each.requires_grad
-    ]
+    parts = network.trained_by(list(samples))
+    weights = [each for part in parts for each in network.weights_of(part) if each.requires_grad]
     if not weights:
         return
     optimizer = _Optimizer(
@@ -73,7 +56,6 @@ def run_private_steps(
         expected_batch_size=privacy.batch_size,
     )
     optimizer.entropy = entropy
-    at_once = max(1, _VALUES_AT_ONCE // sum(weight.numel() for weight in weights))
     for step in range(privacy.steps):
         if step and not keep_going():
             break
@@ -82,9 +64,10 @@ def run_private_steps(
         for name, data in samples.items():
             network.load_task(name, TaskState())  # without the car's class counts
             task = network.start_training(name)
-            for indices in _poisson(len(data), rate, entropy, at_once):
+            for indices in _poisson(len(data), rate, entropy, samples_at_once(task, weights)):
                 x, y = network.tensor(data.take(indices)), network.tensor(data.y[indices])
-                _set_sample_gradients(task, x, y, weights)
+                for weight, rows in zip(weights, sample_gradients(task, x, y, weights, entropy), strict=True):
+                    weight.grad_sample = rows  # type: ignore[attr-defined]
                 optimizer.clip_and_accumulate()
         optimizer.add_noise()
         for stepper in steppers:
@@ -92,23 +75,12 @@ def run_private_steps(
     optimizer.zero_grad(set_to_none=True)
 
 
-def _set_sample_gradients(task: TaskModel, x: Tensor, y: Tensor, weights: list[nn.Parameter]) -> None:
-    """Under `vmap` the encoder meets each sample by itself, so no layer can mix one into another's."""
-    loss = _Loss(task)
-    own = {name: weight for name, weight in loss.named_parameters() if weight.requires_grad}
-
-    def of_one(values: dict[str, Tensor], inputs: Tensor, target: Tensor) -> Tensor:
-        result: Tensor = functional_call(loss, values, (inputs, target))
-        return result
-
-    values = {name: weight.detach() for name, weight in own.items()}
-    gradients = vmap(grad(of_one), (None, 0, 0), randomness="different")(values, *task.training_batch(x, y))
-    found = {id(own[name]): gradient for name, gradient in gradients.items()}
-    for weight in weights:
-        gradient = found[id(weight)] if id(weight) in found else weight.new_zeros(len(x), *weight.shape)
-        if not gradient.sum().isfinite():  # one broken sample must not show by failing the round
-            gradient = gradient.nan_to_num(0, 0, 0)
-        weight.grad_sample = gradient  # type: ignore[attr-defined]
+def _as_sgd(training: Training, rate: float) -> Training:
+    """AdamW starts from rest in each round, so its few steps would mostly follow the noise's signs."""
+    if training.optimizer != "sgd":
+        training = replace(training, optimizer="sgd", weight_decay=0)  # its decay is meant for its own rate
+    # A noisy gradient is always long, so the usual limit on its length would only shorten every step.
+    return replace(training, max_gradient_norm=0, learning_rate=rate)
 
 
 def _poisson(count: int, rate: float, entropy: Entropy, at_once: int) -> Iterator[NDArray[np.int64]]:

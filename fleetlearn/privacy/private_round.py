@@ -11,7 +11,8 @@ from fleetlearn.privacy import accounting
 from fleetlearn.privacy.dp_sgd import run_private_steps
 from fleetlearn.privacy.eligibility import trains_only_the_encoder, why_not_private
 from fleetlearn.samples import Samples
-from fleetlearn.training.train import DIVERGED, LocalState, fit_decoder, is_healthy, train_round
+from fleetlearn.training.train import DIVERGED, LocalState, fit_decoder, is_healthy, train_round, try_training
+from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import Entropy, PublishOnly, TrainJob, TrainResult
 
 
@@ -41,6 +42,11 @@ def private_round(
     samples = {name: samples[name] for name in sorted(tasks) if len(samples.get(name, ()))}
     shared = {name: data for name, data in samples.items() if trains_only_the_encoder(tasks[name])}
     network.load_encoder(job.encoder)
+    try:  # on a made-up sample, since the steps pass over a real one that fails
+        for name in shared:
+            try_training(network, name, count=1)
+    except UserError as error:
+        return TrainResult(problem=f"privacy.epsilon: on one sample at a time, {error}"[:300]), local
     result = TrainResult()
     if shared:
         with seeded(seed):

@@ -33,7 +33,3 @@ class DenseKind(TaskKind):
     def check_decoded(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 3 or shape[0] != self.width:
             raise ValueError(f"the decoder gives {list(shape)} values a sample, not [{self.width}, H, W]")
-
-    @property
-    def loss_is_per_sample(self) -> bool:
-        return False

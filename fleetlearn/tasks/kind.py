@@ -98,7 +98,7 @@ class TaskKind(ABC):
 
     @property
     def loss_is_per_sample(self) -> bool:
-        """No sample changes another's gradient. Differential privacy rests on that."""
+        """Its loss can learn from a batch of one sample, which is all that private training shows it."""
         return True
 
     def check_decoded(self, shape: tuple[int, ...]) -> None:

@@ -67,10 +67,6 @@ class Regression(TaskKind):
     def width(self) -> int:
         return self.spec.outputs * (2 if self._learns_the_scale else 1)
 
-    @property
-    def loss_is_per_sample(self) -> bool:
-        return not self._learns_the_scale
-
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Nothing is moved or turned, since that would change an angle or a distance."""
         import torch

@@ -150,11 +150,12 @@ def run_steps(
     return True
 
 
-def try_training(network: Network, name: str) -> None:
+def try_training(network: Network, name: str, count: int = 2) -> None:
     """Finds a loss that does not fit its decoder before any car does. It spoils the weights held."""
     task = network.start_training(name)
     with as_user_error(f"model {network.model.name}, tasks.{name} cannot be trained"), seeded(name):
-        task.loss(task.example(), network.tensor(task.kind.example_targets(2, np.random.default_rng(0))))
+        y = network.tensor(task.kind.example_targets(count, np.random.default_rng(0)))
+        task.loss(task.example(count).to(y.device), y)
 
 
 def is_healthy(network: Network, parts: Parts, states: list[TaskState]) -> bool:

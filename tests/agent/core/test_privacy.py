@@ -77,6 +77,7 @@ def test_a_car_whose_tasks_give_no_private_update_is_not_waited_for():
     road.tell("c", Conditions(tasks=frozenset(["speed"])))
     road.run(5)
     assert not reported(road, "c").learning
+    assert reported(road, "c").waiting_for == ("samples of a task that can be trained privately",)
 
 
 def test_the_trainer_takes_fresh_entropy_and_every_sample_but_the_test_ones(tmp_path, monkeypatch):

@@ -10,7 +10,6 @@ from agent.trainer.scoring import Scoring
 from fleetlearn.model_file import load_model
 from fleetlearn.models.modules import seeded
 from fleetlearn.models.network import Network, TaskState
-from fleetlearn.privacy.eligibility import why_not_private
 from fleetlearn.samples import ArraySamples
 from fleetlearn.tasks import kind_of
 from fleetlearn.tasks.centres import box_loss, surest_boxes
@@ -175,11 +174,6 @@ def test_a_box_keeps_its_class_when_the_list_is_reordered(tmp_path):
     assert torch.equal(answers[0][:, :5], answers[1][:, :5]) and torch.equal(
         answers[0][:, 5], 1 - answers[1][:, 5]
     )
-
-
-def test_privacy_is_refused_for_the_pyramid_and_not_for_decoders_that_no_task_has(tmp_path):
-    model = model_with(tmp_path, f"[tasks.mask]\n{KINDS['mask']}")
-    assert "is a pyramid" in why_not_private(model, Network(model).layout)
 
 
 def test_scoring_holds_few_frames_at_a_time_and_fewer_with_many_classes(tmp_path):
