@@ -10,7 +10,9 @@ from hw_tests.learning.choice_of_workers import chosen_workers, worker_options
 
 @click.command()
 @click.argument(
-    "study", default="paper", type=click.Choice(["paper", "beyond", "methods", "tuning", "driving"], False)
+    "study",
+    default="paper",
+    type=click.Choice(["paper", "beyond", "methods", "tuning", "driving", "privacy"], False),
 )
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Gets a folder a run."
@@ -38,6 +40,7 @@ def command(
     methods  optimisers, privacy, the choice of cars, and learning without coverage
     tuning   the baselines' settings, on a validation split
     driving  road, signs and steering: the fleet, alone, central, and cars with different tasks
+    privacy  a frozen pretrained backbone without privacy, and at ε = 8 and 3
 
     Name the data with --set data=DIR. A study takes hours; the same command resumes it.
     """
@@ -53,7 +56,9 @@ def command(
     asked = load_scenario("city", [f"rounds={module.ROUNDS}", *overrides])
     series = Series(module.runs(asked.rounds), overrides, out)
     runs = series.chosen(only)
-    if not (asked.data or asked.tasks or study == "driving"):
+    if study == "privacy" and not (asked.data or asked.tasks or no_run):
+        raise click.ClickException("this study needs data: vehicle-hil fetch-data DIR, then --set data=DIR")
+    if not (asked.data or asked.tasks or study in ("driving", "privacy")):
         say("These are 8×8 digits. For MNIST and GTSRB: vehicle-hil fetch-data DIR, then --set data=DIR")
     try:
         if not no_run:

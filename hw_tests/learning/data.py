@@ -6,12 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.samples import Batch, read_labelled
-from agent.samples.batch import ModelLabelled, find_task, takes_any_size
+from agent.samples.batch import ModelLabelled, find_task, fit_frames, takes_any_size
 from fleetlearn.model_file import load_model
 from fleetlearn.models.network import with_feature_maps
 from fleetlearn.tasks import kind_of
 from fleetlink.config.model_spec import PYRAMID, ModelSpec, TaskSpec
-from fleetlink.errors import UserError
+from fleetlink.errors import Unfit, UserError
 from hw_tests import datasets
 from hw_tests.datasets import TaskData, driving
 from hw_tests.scenario import Scenario
@@ -167,8 +167,19 @@ def _known(scenario: Scenario, model: ModelSpec, takers: Takers) -> dict[str, Ta
     used = own.union(*(tasks or model.tasks for tasks in takers.values()))
     used -= {find_task(model, task) for task, files in scenario.tasks.items() if files.train}
     folder, validation = Path(scenario.data), scenario.score_on == "validation"
-    return datasets.load_folder(folder, small) | {
+    thumbnails = datasets.load_folder(folder, small)
+    return {task: _at_its_size(data, model, task) for task, data in thumbnails.items()} | {
         task: driving.load_driving(folder, task, model.tasks[task], validation)
         for task in large
         if task in used
     }
+
+
+def _at_its_size(data: TaskData, model: ModelSpec, task: str) -> TaskData:
+    """A pyramid's frames are stretched as `add-data` stretches them."""
+    if not takes_any_size(model, task):
+        return data
+    try:
+        return TaskData(*(each._replace(x=fit_frames(each.x, model.tasks[task])) for each in data))
+    except Unfit as error:
+        raise UserError(f"tasks.{task}.shape: {error}.") from None

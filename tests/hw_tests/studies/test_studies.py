@@ -6,11 +6,13 @@ from statistics import fmean
 import pytest
 from click.testing import CliRunner
 
+from hw_tests import datasets
 from hw_tests.cli import main
 from hw_tests.learning.workers import Workers
 from hw_tests.studies.outcome import Outcome
 from hw_tests.studies.series import Series, StudyRun
 from hw_tests.virtual import runner
+from tests.support.backbones import Stages, pyramid
 
 
 @pytest.fixture
@@ -111,6 +113,20 @@ def test_the_papers_study_goes_on_where_it_stopped(reproduce, tmp_path):
     assert "other settings" in reproduce("--no-run", *tiny, "seed=2").output
 
 
+@pytest.mark.long
+def test_the_study_of_privacy_stretches_its_digits_and_spends_the_budget(reproduce, tmp_path, monkeypatch):
+    model = pyramid(f'backbone = "{Stages.__module__}:Stages"', 'frozen = ["*"]', "options = {width = 16}")
+    (file := tmp_path / "model.toml").write_text(
+        f"{model}[tasks.mnist]\nshape = [32, 32]\nclasses = {list('0123456789')}"
+    )
+    monkeypatch.setattr(datasets, "load_folder", lambda *_: {"mnist": datasets.load_digits()["digits"]})
+    result = reproduce("privacy --only mnist.epsilon-3", "rounds=2", f"model={file}", f"data={tmp_path}")
+    final = Outcome(tmp_path / "mnist.epsilon-3").final("mnist")
+    assert rows(result, "epsilon-3")[0][0].endswith(f"/ {100 * final['all_class']:.2f}")
+    assert rows(result, "epsilon-3")[0][2] == rows(result, "epsilon-8")[0][0] == "not run"
+    assert (tmp_path / "mnist.epsilon-3" / "events.jsonl").read_text().count('"used_up":true') == 5
+
+
 @pytest.mark.parametrize(
     ("arguments", "setting", "cause"),
     [
@@ -119,6 +135,7 @@ def test_the_papers_study_goes_on_where_it_stopped(reproduce, tmp_path):
         ("tuning", "score_on=test", "sets this key itself"),
         ("methods --only outage.cluster", "epc.topology=flat", "needs clusters"),
         ("beyond", "vehicles=4", "there is no car"),
+        ("privacy", "seed=1", "needs data"),
     ],
 )
 def test_a_mistake_shows_before_anything_runs(reproduce, tmp_path, arguments, setting, cause):
