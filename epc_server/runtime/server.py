@@ -19,7 +19,7 @@ from epc_server.record.sources import stored_record
 from epc_server.runtime.attendance import Attendance
 from epc_server.runtime.erasure import Erased, LogLines, Receipts, erase_records
 from epc_server.runtime.intake.crew import Crew, Lend, cluster_for
-from epc_server.runtime.tuning import tune_process
+from epc_server.runtime.tuning import tune_process, use_sodium
 from fleetlink.config.address import BrokerAddress
 from fleetlink.errors import UserError
 from fleetlink.io.driver import Driver
@@ -89,6 +89,7 @@ class Server(Driver[Epc]):
     async def serve(self, lend: Lend) -> None:
         """`lend` makes an intake worker's TLS files."""
         tune_process()
+        use_sodium()
         broker = self.settings.broker
         address = BrokerAddress.parse(broker.address)
         tls = tls_context(self._fleet.keys)

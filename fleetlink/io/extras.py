@@ -9,6 +9,7 @@ from fleetlink.errors import UserError
 EXTRA_OF_MODULE = {
     "amqtt": "server",
     "jinja2": "server",
+    "nacl": "server",
     "prometheus_client": "server",
     "tensorboardX": "server",
     "dask": "cluster",

@@ -35,6 +35,7 @@ LACKING = [
     ("hw_tests bench footprint --no-flower", "demo", "server"),
     ("hw_tests bench footprint --no-flower --city city", "bench", "demo"),
     ("hw_tests run convoy --out run", "bench", "demo"),
+    ("epc_server start fleet --set intake.workers=1", "cluster", "demo"),
     ("hw_tests run convoy --out run --cluster local", "cluster", "demo"),
     ("epc_server cluster scheduler 127.0.0.1 --key none", "cluster", "demo"),
     ("hw_tests reproduce --out study", "bench", "demo"),

@@ -41,7 +41,8 @@ def card_of(name):
 
 
 @pytest.mark.long
-def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path, workers):
     digits = load_digits()["digits"]
     for name in "abc":
         local.add_car(name, {"digits": digits.train})
@@ -50,7 +51,8 @@ def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path):
     run(epc_server, "keyholder", "admit", "holder", "a.card", "b.card")
     shutil.copytree("holder", "backup")
     local.start_keyholder(tmp_path / "holder")
-    local.start_epc({"rounds.min_interval_s": 1, "rounds.deadline_s": 3, "dashboard.enabled": False})
+    rounds = {"rounds.min_interval_s": 1, "rounds.deadline_s": 3}
+    local.start_epc(rounds | {"dashboard.enabled": False, "intake.workers": workers})
     local.wait_until(lambda: NOT_ADMITTED in str(local.epc_status()["vehicles"]["c"]), "c to be refused")
     assert local.epc_status()["step"] == 0
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from epc_server.core.batches import Again, Batch, Batcher, Briefing
-from epc_server.runtime.tuning import tune_process
+from epc_server.runtime.tuning import tune_process, use_sodium
 from fleetlink.config.address import BrokerAddress
 from fleetlink.io.mqtt import MqttLink
 from fleetlink.io.tls import tls_context
@@ -84,9 +84,11 @@ class IntakeWorker:
     async def next_batch(self, briefing: Briefing) -> Batch:
         await self._until(lambda: self._batcher.is_full, GATHER_S)
         self._link.read_on(True)
+        use_sodium()  # each call may come in another task
         return self._batcher.next_batch(briefing, time.monotonic())
 
     async def again(self, order: Again) -> Batch:
+        use_sodium()
         return self._batcher.again(order)
 
     async def publish(self, packed: bytes) -> None:

@@ -104,8 +104,9 @@ def test_inference_sees_each_swapped_model_agree_with_torch():
 @pytest.mark.long
 def test_the_epc_counts_every_car_of_the_crowd():
     needs.program("mosquitto")
-    result = bench("epc", "--cars=300", "--workers=0", "--no-flower")
-    assert (result["small"]["cars"], result["large"]["cars"]) == (30, 300)
+    result = bench("epc", "--cars=300", "--no-flower")
+    assert [result[each]["cars"] for each in ("small", "large", "workers")] == [30, 300, 300]
+    assert len(result["workers"]["cluster"]) == 3  # the scheduler, and two workers
     assert result["targets"][0]["value"] == result["large"]["round_cpu_s"] / result["small"]["round_cpu_s"]
 
 
