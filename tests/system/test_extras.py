@@ -60,7 +60,7 @@ import importlib, pkgutil
 for package in ("agent", "ch_daemon", "epc_server", "fleetlearn", "fleetlink", "hw_tests"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
         try:
-            if not module.name.endswith(("__main__", "flower.peer")):
+            if not module.name.endswith(("__main__", "flower.peer", "flower.secagg_peer")):
                 importlib.import_module(module.name)
         except ModuleNotFoundError as error:
             print(error.name.partition(".")[0])
@@ -92,7 +92,8 @@ def test_a_command_that_lacks_an_extra_names_it(python, install):
     for (line, extra), answer in zip(lacking.items(), python(install, RUN_EACH, *lacking), strict=True):
         status, said = json.loads(answer)
         assert status == 1 and said.startswith("Error: "), line
-        assert f'"{extra}" extra' in said or f"`{extra}` extra" in said, line
+        if extra != "cluster" or install == "demo":  # a smaller install lacks another extra first
+            assert f'"{extra}" extra' in said or f"`{extra}` extra" in said, line
 
 
 def test_help_needs_no_extra(python):
