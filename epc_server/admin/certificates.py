@@ -88,9 +88,8 @@ class Authority:
                 x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False
             )
         )
-        if addresses:
-            builder = builder.add_extension(x509.SubjectAlternativeName(addresses), critical=False)
-        return builder.sign(self.key, SHA256())
+        other_names = x509.SubjectAlternativeName(addresses or [x509.RFC822Name(mailbox(name))])
+        return builder.add_extension(other_names, critical=False).sign(self.key, SHA256())
 
     def revocation_list(self, serials: Iterable[int]) -> bytes:
         builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
@@ -101,6 +100,11 @@ class Authority:
             entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(_ALWAYS[0])
             builder = builder.add_revoked_certificate(entry.build())
         return builder.sign(self.key, SHA256()).public_bytes(Encoding.PEM)
+
+
+def mailbox(name: str) -> str:
+    """A client's name in the form that NATS looks up at once. For a subject it tries every user in turn."""
+    return f"{name}@fleet"
 
 
 def nodes_key(hosts: Iterable[str]) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from epc_server.admin.certificates import Authority, nodes_key
+from epc_server.admin.certificates import Authority, mailbox, nodes_key
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.orders import KEYHOLDER_KEY, revoked
 from fleetlink.config.address import BrokerAddress
@@ -42,7 +42,7 @@ def write_config(fleet: Fleet, folder: Path, seen_as: Path) -> None:
         ],
     }
     lines = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in values.items()]
-    lines += ["USERS: [", *(f"  {json.dumps(_rights(name))}" for name in users), "]"]
+    lines += ["USERS: [", *(f"  {json.dumps(entry)}" for name in users for entry in _entries(name)), "]"]
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     Authority.load(fleet.keys).equip(folder, "fleet broker", address.nodes)
     write_atomically(folder / NODES_KEY_FILE, _kept_nodes_key(fleet, address.nodes), 0o600)
@@ -60,17 +60,22 @@ def check_names(names: Iterable[str]) -> None:
 def _users(fleet: Fleet) -> list[str]:
     """NATS reads no revocation list, and refuses every certificate that is not named here."""
     with fleet.store() as store:
-        cars = {key.removeprefix("card/") for key in store if key.startswith("card/")}
+        cars = {key.removeprefix("card/") for key in store.keys_under("card/")}
         servers = [EPC, *topics.INTAKE_WORKERS, *[KEYHOLDER] * (KEYHOLDER_KEY in store)]
         return [*servers, *sorted(cars - set(revoked(store)))]
 
 
-def _rights(name: str) -> dict[str, Any]:
+def _entries(name: str) -> list[dict[str, Any]]:
+    """The second is for a certificate of release 0.1.0, which has only its subject."""
+
     def subjects(filters: Iterable[str]) -> list[str]:
         return [each.replace("/", ".").replace("+", "*") for each in filters]
 
     rights = {"publish": subjects(topics.writable(name)), "subscribe": subjects(topics.readable(name))}
-    return {"user": f"CN={name}", "allowed_connection_types": ["MQTT"], "permissions": rights}
+    return [
+        {"user": user, "allowed_connection_types": ["MQTT"], "permissions": rights}
+        for user in (mailbox(name), f"CN={name}")
+    ]
 
 
 def _kept_nodes_key(fleet: Fleet, nodes: tuple[str, ...]) -> bytes:

@@ -14,8 +14,11 @@ from pathlib import Path
 import psutil
 import pytest
 from click.testing import CliRunner
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from paho.mqtt import client as paho
 
+from epc_server.admin.certificates import Authority
 from epc_server.admin.nats import NODES_KEY_FILE, ROUTE_PORT
 from epc_server.cli import main as epc_server
 from fleetlearn.model_file import load_model
@@ -181,6 +184,17 @@ def test_a_car_cannot_join_as_a_node(nats):
     keys = nats.local.units["nosy"].keys
     with admitted(nats, keys, 0):
         assert stays(nats.folder / NODES_KEY_FILE) and not stays(keys / "tls.crt", keys / "tls.key")
+
+
+def test_a_certificate_with_only_a_subject_as_of_the_first_release_has_the_same_rights(nats, tmp_path):
+    keys = shutil.copytree(nats.local.units["nosy"].keys, tmp_path / "keys")
+    own = x509.load_pem_x509_certificate((keys / "tls.crt").read_bytes())
+    dates = own.not_valid_before_utc, own.not_valid_after_utc
+    builder = x509.CertificateBuilder(own.issuer, own.subject, own.public_key(), 1, *dates)
+    bare = builder.sign(Authority.load(nats.local.fleet.keys).key, own.signature_hash_algorithm)
+    (keys / "tls.crt").write_bytes(bare.public_bytes(Encoding.PEM))
+    with admitted(nats, keys, 0) as old:
+        assert old.may_read("fleet/down/nosy") and not old.may_read("fleet/down/one")
 
 
 def test_a_reload_admits_a_new_car_and_throws_out_a_revoked_one(nats):
