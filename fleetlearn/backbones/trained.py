@@ -18,7 +18,10 @@ class TorchBackbone(nn.Module):
         self.module, self._mean, self._std = module, mean, std
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        mean, std = (images.new_tensor(each).view(3, 1, 1) for each in (self._mean, self._std))
+        mean, std = (
+            torch.tensor(each, dtype=images.dtype, device=images.device).view(3, 1, 1)
+            for each in (self._mean, self._std)
+        )
         by_width: dict[int, list[Tensor]] = {}
         for each in as_maps(self.module((images - mean) / std)):
             by_width.setdefault(int(each.shape[3]), []).append(each)

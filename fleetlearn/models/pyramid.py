@@ -128,8 +128,13 @@ def _separable(inputs: int, outputs: int, kernel: int) -> nn.Module:
 
 def _pooled(x: Tensor) -> Tensor:
     """As two products, since ONNX has no adaptive pooling for sizes that do not divide."""
+    # Not new_tensor, which torch 2.3 lacks under the vmap of private training.
     rows, columns = (
-        x.new_tensor(np.repeat(np.eye(size), cells, 1).reshape(size, cells, size).mean(2))
+        torch.tensor(
+            np.repeat(np.eye(size), cells, 1).reshape(size, cells, size).mean(2),
+            dtype=x.dtype,
+            device=x.device,
+        )
         for size, cells in zip(_size(x), _GRID, strict=True)
     )
     return (rows.T @ x @ columns).flatten(1)
