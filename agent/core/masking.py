@@ -14,7 +14,7 @@ from fleetlink.protocol.masking import MaskTerms, Ticket
 from fleetlink.protocol.messages import Report, Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.serving import Score
-from fleetlink.security.identity import Identity, Signed
+from fleetlink.security.identity import SECRET_BYTES, Identity, Keys, Signed
 from fleetlink.security.masks import Session, UpdateSecret
 from fleetlink.weights.codec import Coded
 from fleetlink.weights.layout import Parts
@@ -57,11 +57,12 @@ class Masks:
         """The work of masking one update, and its ticket. `version` is one that the car did not wait on."""
         identity, keys, terms = self._identity, self._identity.mask_keys, version.masking
         assert keys is not None and terms is not None
-        # A random nonce, so that even a unit that is restored from a backup uses no mask twice.
+        # Random, so that even a unit that is restored from a backup uses no mask twice.
+        one_time, session = Keys(self._random.randbytes(SECRET_BYTES)), terms.session.peek(Session)
         secret = UpdateSecret(
-            keys.agree(terms.session.peek(Session).exchange_key),
+            one_time.agree(session.exchange_key) + keys.agree(session.exchange_key),
             *(identity.credentials.epc_key, terms.sha256, identity.name, version.number),
-            nonce=self._random.randbytes(12),
+            nonce=one_time.exchange_key,
         )
         shares = {part: min(1.0, evidence.get(part, FULL_EVIDENCE) / FULL_EVIDENCE) for part in trained}
         work = partial(mask_update, trained, base, residual, self._replica.layout, shares, terms, secret)

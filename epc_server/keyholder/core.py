@@ -140,13 +140,18 @@ class Keyholder:
     def _secrets(self, claims: list[Claim], terms_sha256: bytes) -> list[UpdateSecret]:
         secrets, forged = [], set()
         for claim in claims:
-            if self._mask_keys.get(claim.vehicle) != claim.ticket.mask_key:
+            ticket, agree = claim.ticket, self._session_keys.agree
+            if self._mask_keys.get(claim.vehicle) != ticket.mask_key:
                 raise Refused("a car is not admitted")
-            pair_key = self._session_keys.agree(claim.ticket.mask_key)
+            try:
+                pair_key = agree(ticket.nonce) + agree(ticket.mask_key)
+            except Refused:  # X25519 refuses a few keys, and the car must not go unnamed
+                forged.add(claim.vehicle)
+                continue
             secret = UpdateSecret(
-                pair_key, self._fleet, terms_sha256, claim.vehicle, claim.base, claim.ticket.nonce
+                pair_key, self._fleet, terms_sha256, claim.vehicle, claim.base, ticket.nonce
             )
-            if not hmac.compare_digest(secret.tag(claim.parts), claim.ticket.tag):
+            if not hmac.compare_digest(secret.tag(claim.parts), ticket.tag):
                 forged.add(claim.vehicle)
             secrets.append(secret)
         if forged:

@@ -63,7 +63,7 @@ class Ticket(Message, frozen=True):
     """In a receipt: what the keyholder needs to make the update's masks again."""
 
     mask_key: Bytes32
-    nonce: Id
+    nonce: Bytes32
     tag: Id
 
 

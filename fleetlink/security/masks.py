@@ -51,12 +51,16 @@ class UpdateSecret:
     """All that is secret about one update."""
 
     pair_key: bytes
-    """From X25519, between the car's mask key and the keyholder's session."""
+    """From X25519 with the keyholder's session, by the update's one-time key and by the car's mask key.
+
+    As in the Noise pattern K: the first keeps the update from a thief of the second, which shows whose it is.
+    """
     fleet: bytes
     terms_sha256: bytes
     vehicle: str
     base: int
     nonce: bytes
+    """The public half of the one-time key."""
 
     def mask(self, part: str, ring: Ring) -> Residues:
         key = self._derive("mask", part, ring.bits, ring.size)  # in another ring, a sum's carries would tell

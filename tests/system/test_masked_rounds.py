@@ -74,6 +74,13 @@ def test_a_version_is_the_exact_sum_of_a_cluster_and_a_lone_car():
     assert version.masking.steps["camera"] == pytest.approx(0.025, rel=0.2)  # updates of size 0.01
 
 
+def test_a_mask_key_that_was_stolen_or_planted_opens_no_update():
+    road, pair_keys = fleet("abc"), []
+    on_masking(road, lambda name, update, terms, secret: pair_keys.append(secret.pair_key) or update)
+    road.learn(3)
+    assert len(set(pair_keys)) == len(pair_keys) == 9  # a mask key and the session alone would give 3
+
+
 def test_receipts_and_reports_do_not_describe_an_update():
     def train(name, job):
         scores, checks = {"signs": Score(77, 0.5)}, {"signs": LabelCheck(0.5, 0.5, 45)}
@@ -266,11 +273,12 @@ def test_a_car_that_spoils_the_sums_is_found_and_no_version_takes_its_values(nam
     assert not any(name in bad for name, _ in road.counted()) and BARRED in road.says(bad[0])
 
 
-def test_a_car_with_a_wrong_tag_is_named_at_once():
+@pytest.mark.parametrize("wrong", [{"tag": bytes(12)}, {"nonce": bytes(32)}])
+def test_a_car_with_a_wrong_ticket_is_named_at_once(wrong):
     road = fleet(settings={"rounds.quorum": 1})
     member = road["d"].member
     road["d"].learner._on_update = lambda own: member.add(
-        msgspec.structs.replace(own, ticket=msgspec.structs.replace(own.ticket, tag=bytes(12)))
+        msgspec.structs.replace(own, ticket=msgspec.structs.replace(own.ticket, **wrong))
     )
     road.learn(2)
     assert len(road.events("round_failed")) == 1 and road.events("barred", vehicle="d")

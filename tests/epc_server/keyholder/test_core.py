@@ -82,7 +82,7 @@ def test_the_epc_cannot_fill_a_group_with_cars_of_its_own(asked, ask, names):
     for name in names:
         keys = Keys(name.encode() * 32)
         secret = UpdateSecret(
-            keys.agree(session), road.keys.signing_key, request.terms.sha256, name, 1, bytes(12)
+            2 * keys.agree(session), road.keys.signing_key, request.terms.sha256, name, 1, keys.exchange_key
         )
         key = road.admitted.get(name, keys.exchange_key)
         claims.append(Claim(name, 1, ("camera",), Ticket(key, secret.nonce, secret.tag(("camera",)))))
