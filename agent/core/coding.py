@@ -18,7 +18,7 @@ from fleetlink.weights.codec import (
     quantise,
 )
 from fleetlink.weights.layout import Layout, Parts
-from fleetlink.weights.sums import norms_of
+from fleetlink.weights.sums import clipped, norms_of
 from fleetlink.weights.whole_steps import round_statistics, round_weights
 
 
@@ -37,18 +37,19 @@ def mask_update(
     trained: Parts,
     base: Parts,
     residual: Coded,
+    clip: dict[str, float],
     layout: Layout,
     shares: dict[str, float],
     terms: MaskTerms,
     secret: UpdateSecret,
 ) -> CodedUpdate:
-    """Nobody else can weigh it, so the car itself scales each part to its share."""
+    """Nobody else can weigh or cut it, so the car scales its weights to their share, and clips the rest."""
     coded: Coded = {}
     carried, residual = decode_parts(residual, layout), dict(residual)
     for name, change in changes_between(base, trained, layout).items():
         check_values(change)
         if layout.parts[name].kind == "statistics":
-            steps = round_statistics(change)
+            steps = round_statistics(clipped({name: change}, clip)[name])
         else:
             before = carried.get(name, np.zeros_like(change))
             steps, left = round_weights(change, shares[name], before, terms.steps[name])

@@ -65,7 +65,8 @@ class Masks:
             nonce=one_time.exchange_key,
         )
         shares = {part: min(1.0, evidence.get(part, FULL_EVIDENCE) / FULL_EVIDENCE) for part in trained}
-        work = partial(mask_update, trained, base, residual, self._replica.layout, shares, terms, secret)
+        layout = self._replica.layout
+        work = partial(mask_update, trained, base, residual, version.clip, layout, shares, terms, secret)
         return work, Ticket(keys.exchange_key, secret.nonce, secret.tag(tuple(sorted(trained))))
 
     def censor(self, report: Report) -> Report:

@@ -161,6 +161,18 @@ def test_running_statistics_are_masked_and_averaged():
     assert road["epc"].replica.encoder["norm"] == pytest.approx(1.25)
 
 
+def test_one_cars_wild_statistic_does_not_wipe_out_the_others():
+    layout = Layout(SMALL.parts | {"norm": Part("statistics", {"variance": (4,)})})
+
+    def train(name, job):
+        variances = np.array([60_000 if name == "a" and job.step else 1, 1, 1, 1], "f4")
+        return TrainResult(random_step(name, job).parts | {"norm": variances})
+
+    road = fleet(settings={"rounds.quorum": 1}, layout=layout, train=train)
+    road.learn(3)
+    assert road["epc"].replica.encoder["norm"][1:] == pytest.approx(0.75, abs=0.01)
+
+
 def test_rounds_wait_for_the_keyholder_and_both_statuses_say_so():
     road = fleet()
     road.learn(2)
