@@ -230,6 +230,8 @@ class Epc:
         self._issuer.reissue(reason)
         lost, self.round = self.round, self._new_round(now_s)
         self.masks.unseal()
+        if lost.senders:
+            self._progress.on_failure(reason)
         for key, sender in lost.senders.items():
             self._replies.answer(sender, Verdict(key, "refused", TERMS_CHANGED))
 

@@ -84,6 +84,8 @@ class Reliability:
     def judge(self, closed: Round) -> None:
         cosines = _cosines(closed)
         lengths, directions = _too_long(closed), _opposed(closed, cosines)
+        if closed.pool.sums:  # a masked update has no direction by which its car could clear itself
+            directions = dict.fromkeys(self.strikes, False)
         labels, outvoted = self._contradicted()
         if not any(labels.values()) and (lesser := self._lesser_of_a_torn_pair(closed, cosines)):
             labels[lesser] = True

@@ -11,6 +11,7 @@ from agent.core.coding import mask_update
 from epc_server.core.commands import Restart
 from epc_server.core.masked.suspects import BARRED
 from epc_server.core.masked.unmasking import AWAY, NOT_ADMITTED
+from epc_server.core.progress import stored_standing
 from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 from fleetlink.protocol.effects import Compute
@@ -185,6 +186,33 @@ def test_rounds_wait_for_the_keyholder_and_both_statuses_say_so():
     road.start(KEYHOLDER)
     road.learn(2)
     assert road.events("reissued", reason="the keyholder has restarted")
+
+
+def test_status_names_a_keyholder_that_restarts_in_every_round():
+    road = fleet()
+    road.learn(1)
+    for _ in range(4):
+        road.run(7)
+        road.start(KEYHOLDER)
+    assert road.step == 1 and stored_standing(road.stored["epc"]).failure == "the keyholder has restarted"
+
+
+def test_masks_go_on_and_off_in_a_running_fleet_and_an_old_doubt_ends():
+    def train(name, job):
+        common = np.random.default_rng(job.round).normal(0, 0.01, 2000).astype("f4")
+        sign = -1 if name == "d" and job.step < 2 else 1
+        return TrainResult({"camera": random_step(name, job).parts["camera"] + sign * common})
+
+    def switch(masked, rounds):
+        road.order({"aggregation.masked": masked})
+        for name in road.cars:
+            road.pin(name, keyholder=KEYHOLDER_KEYS.signing_key.hex() * masked)
+        road.learn(rounds)
+        return road.events("round")[-1]["vehicles"], list(road["epc"].replica.version.doubts)
+
+    road = fleet(settings={"rounds.quorum": 1}, train=train)
+    assert switch(False, 2) == (4, ["d"])
+    assert switch(True, 4) == switch(False, 2) == (4, [])
 
 
 def test_a_power_cut_just_after_the_keyholder_answered_costs_one_round():
