@@ -11,7 +11,7 @@ from agent.core.coding import CodedUpdate, mask_update
 from agent.core.settings import Masking
 from fleetlink.errors import Refused
 from fleetlink.protocol.masking import MaskTerms, Ticket
-from fleetlink.protocol.messages import Report, Version
+from fleetlink.protocol.messages import LabelCheck, Report, Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.serving import Score
 from fleetlink.security.identity import SECRET_BYTES, Identity, Keys, Signed
@@ -77,10 +77,7 @@ class Masks:
             task: replace(each, score=None if each.own else each.score and _coarse(each.score))
             for task, each in report.served.items()
         }
-        checks = {
-            task: check and replace(check, samples=_power_of_two(check.samples))
-            for task, check in report.label_checks.items()
-        }
+        checks = {task: check and _coarse_check(check) for task, check in report.label_checks.items()}
         scores = {task: _coarse(score) for task, score in report.scores.items()}
         return replace(report, scores=scores, served=served, label_checks=checks)
 
@@ -102,7 +99,18 @@ class Masks:
 
 
 def _coarse(score: Score) -> Score:
-    return replace(score, samples=_power_of_two(score.samples))
+    samples = _power_of_two(score.samples)
+    return replace(score, samples=samples, accuracy=score.accuracy and _out_of(samples, score.accuracy))
+
+
+def _coarse_check(check: LabelCheck) -> LabelCheck:
+    samples = _power_of_two(check.samples)
+    return replace(check, samples=samples, agreement=_out_of(samples, check.agreement))
+
+
+def _out_of(samples: int, share: float) -> float:
+    """An exact 0.7922 would give the count away, as 61 of 77."""
+    return round(share * samples, 0) / max(samples, 1)
 
 
 def _power_of_two(count: int) -> int:

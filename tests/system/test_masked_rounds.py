@@ -84,7 +84,7 @@ def test_a_mask_key_that_was_stolen_or_planted_opens_no_update():
 
 def test_receipts_and_reports_do_not_describe_an_update():
     def train(name, job):
-        scores, checks = {"signs": Score(77, 0.5)}, {"signs": LabelCheck(0.5, 0.5, 45)}
+        scores, checks = {"signs": Score(77, 61 / 77)}, {"signs": LabelCheck(22 / 45, 0.5, 45)}
         return replace(random_step(name, job), evidence={"camera": 1234}, scores=scores, label_checks=checks)
 
     road = fleet("abc", train=train)
@@ -94,7 +94,8 @@ def test_receipts_and_reports_do_not_describe_an_update():
     assert len(receipts) == 6 and all((each.norms, each.evidence) == ({"camera": 0}, {}) for each in receipts)
     assert len({each["bytes"] for each in road.events("update_trained")}) == 1
     report = unpack(road.stored["epc"]["report/a"], Report)
-    assert (report.scores["signs"], report.label_checks["signs"].samples) == (Score(64, 0.5), 32)
+    assert report.scores["signs"] == Score(64, 51 / 64)
+    assert report.label_checks["signs"] == LabelCheck(16 / 32, 0.5, 32)
 
 
 def test_a_slow_cars_late_updates_count():
