@@ -143,6 +143,8 @@ class Audit:
 
     def _receipts(self, entry: Entry, link: Link, key_of: KeyOf) -> list[Stub]:
         counted = list(entry.stubs)
+        if any(stub.vehicle.name and stub.head.name for stub in counted):
+            raise Refused("a receipt is erased, though neither of its cars is forgotten")
         for packed in entry.receipts():
             signed = unpack(packed, Signed)
             receipt = signed.peek(Receipt)

@@ -69,10 +69,16 @@ def test_a_stolen_receipt_does_not_pass_for_forgotten_even_after_the_next_forget
 
 @pytest.mark.parametrize(("name", "found"), [(LONE, None), (HEAD, ("altered", 9))])
 def test_not_even_the_epc_can_credit_an_erased_receipt_to_another_car(fleet, name, found):
-    with_a_stub(
-        fleet, lambda stub, _: replace(stub, vehicle=Half(name, stub.vehicle.value)), fleet.epc_keys()
-    )
+    def credit(stub, key_of):
+        return replace(stub.without(LONE, key_of), vehicle=Half(name, stub.vehicle.value))
+
+    with_a_stub(fleet, credit, fleet.epc_keys())
     assert fault(fleet.path) == found
+
+
+def test_the_epc_cannot_credit_an_update_without_a_receipt_and_have_no_erasure_show(fleet):
+    with_a_stub(fleet, lambda stub, _: stub, fleet.epc_keys())
+    assert fault(fleet.path) == ("altered", 9)
 
 
 @pytest.mark.parametrize(("archived", "number"), [(True, 6), (False, 9)])
