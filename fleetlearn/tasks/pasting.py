@@ -2,61 +2,64 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from fleetlearn.tasks.centres import used
 from fleetlearn.tasks.targets import CLASS, CROWD
+from fleetlearn.tasks.views import LEAST_SEEN, relit
 
-_TRIES = 6  # for each frame
+_TRIES = 16  # for each frame
 _MARGIN = 0.6  # the most of its surroundings that comes along on each side, as a share of its size
-_ZOOM, _STRETCH = 1.6, 1.15
-_LEAST_PIXELS = 6
+_ZOOM, _STRETCH = (0.4, 1.5), 1.3
+_LEAST_PIXELS = 8
+_RELIT = 1
+_BAL = 1.0
+
+Rows = NDArray[np.float32]
+"""Boxes in the columns of the targets, but in pixels."""
 
 
 def paste_objects(frames: Tensor, boxes: Tensor, onto: Tensor, taken: Tensor, mirror: bool) -> Tensor:
     """Changes `onto`, whose boxes are `taken`, and returns these with the new ones. No box is covered."""
     _, _, height, width = frames.shape
-    pixels = boxes.new_tensor([width, height] * 2)
-    sources = (used(boxes) & (boxes[..., CROWD] == 0)).nonzero().tolist()
-    added = taken.new_zeros(len(onto), _TRIES, taken.shape[2])
-    for target in range(len(onto) if sources else 0):
-        blocked = (taken[target, used(taken[target]), :CLASS] * pixels).tolist()
-        for slot, (choice, across, down) in enumerate(torch.rand(_TRIES, 3).tolist()):
-            frame, row = sources[int(choice * len(sources))]
-            others = (boxes[frame, used(boxes[frame]), :CLASS] * pixels).tolist()
-            cut = _cut_out(frames[frame], (boxes[frame, row, :CLASS] * pixels).tolist(), others, mirror)
-            if cut is None:
-                continue
-            (patch, box), (rows, columns) = cut, cut[0].shape[1:]
-            x, y = int(across * (width - columns)), int(down * (height - rows))
-            if not _overlaps((x, y, x + columns, y + rows), blocked):
-                onto[target, :, y : y + rows, x : x + columns] = patch
-                blocked.append([x + box[0], y + box[1], x + box[2], y + box[3]])
-                added[target, slot, :CLASS] = pixels.new_tensor(blocked[-1]) / pixels
-                added[target, slot, CLASS] = boxes[frame, row, CLASS]
-    return torch.cat([taken, added], 1)
+    pixels = boxes.new_tensor([width, height, width, height, 1, 1])
+    sources, placed = ([(each * pixels)[used(each)].cpu().numpy() for each in batch] for batch in (boxes, taken))
+    objects = [(frame, box) for frame, rows in enumerate(sources) for box in rows if not box[CROWD]]
+    if not objects:
+        return taken
+    _, labels, counts = np.unique([box[CLASS] for _, box in objects], return_inverse=True, return_counts=True)
+    chances = torch.from_numpy(1 / counts[labels] ** _BAL)  # each class as often as another
+    for target in range(len(onto)):
+        for choice in chances.multinomial(_TRIES, replacement=True).tolist():
+            frame, box = objects[choice]
+            placed[target] = _paste(frames[frame], box, sources[frame], onto[target], placed[target], mirror)
+    rows = [torch.from_numpy(each).to(pixels) / pixels for each in placed]
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
 
 
-def _cut_out(
-    frame: Tensor, box: list[float], boxes: list[list[float]], mirror: bool
-) -> tuple[Tensor, list[float]] | None:
-    """A patch at another size, and the box in its pixels. None if it would bring a second object along."""
-    (_, height, width), (left, top, right, bottom) = frame.shape, box
-    zoom, stretch, side, *margins = torch.rand(7).tolist()
-    x0, x1 = _widened(left, right, margins[:2], width)
-    y0, y1 = _widened(top, bottom, margins[2:], height)
-    zoom = _ZOOM ** (2 * zoom - 1)
+def _paste(frame: Tensor, box: Rows, boxes: Rows, onto: Tensor, taken: Rows, mirror: bool) -> Rows:
+    """One of the frame's `boxes` at another size, with what it shows of its neighbours, if there is room."""
+    (_, height, width), (left, top, right, bottom) = frame.shape, box[:CLASS].tolist()
+    zoom, stretch, side, across, down, *margins = torch.rand(9).tolist()
+    (x0, x1), (y0, y1) = _widened(left, right, margins[:2], width), _widened(top, bottom, margins[2:], height)
+    least = min(max(_ZOOM[0], _LEAST_PIXELS / max(right - left, bottom - top)), _ZOOM[1])
+    zoom = least * (_ZOOM[1] / least) ** zoom
     rows, columns = round((y1 - y0) * zoom), round((x1 - x0) * zoom * _STRETCH ** (2 * stretch - 1))
-    fits = _LEAST_PIXELS <= rows <= height and _LEAST_PIXELS <= columns <= width
-    if not fits or _overlaps((x0, y0, x1, y1), boxes) > 1:
-        return None
-    patch = functional.interpolate(frame[None, :, y0:y1, x0:x1], (rows, columns), mode="bilinear")[0]
+    x, y = int(across * (width - columns)), int(down * (height - rows))
+    if not (0 < rows <= height and 0 < columns <= width) or _area(_cut(taken, (x, y, x + columns, y + rows))).any():
+        return taken
+    patch = functional.interpolate(frame[None, :, y0:y1, x0:x1], (rows, columns), mode="bilinear", antialias=True)
+    seen = _cut(boxes, (x0, y0, x1, y1))
+    seen[_area(seen) < LEAST_SEEN * _area(boxes), CROWD] = 1
     if mirror and side < 0.5:
-        patch, left, right = patch.flip(2), x0 + x1 - right, x0 + x1 - left
-    across, down = columns / (x1 - x0), rows / (y1 - y0)
-    return patch, [(left - x0) * across, (top - y0) * down, (right - x0) * across, (bottom - y0) * down]
+        patch, seen[:, [0, 2]] = patch.flip(3), x0 + x1 - seen[:, [2, 0]]
+    onto[:, y : y + rows, x : x + columns] = (relit(patch) if _RELIT else patch)[0]
+    seen[:, :CLASS] = (seen[:, :CLASS] - [x0, y0] * 2) * ([columns / (x1 - x0), rows / (y1 - y0)] * 2) + [x, y] * 2
+    return np.concatenate([taken, seen[_area(seen) > 0]])
 
 
 def _widened(low: float, high: float, margins: list[float], limit: int) -> tuple[int, int]:
@@ -64,8 +67,11 @@ def _widened(low: float, high: float, margins: list[float], limit: int) -> tuple
     return max(int(low - before), 0), min(int(high + after) + 1, limit)
 
 
-def _overlaps(box: Sequence[float], others: list[list[float]]) -> int:
-    return sum(
-        box[0] < right and left < box[2] and box[1] < bottom and top < box[3]
-        for left, top, right, bottom in others
-    )
+def _cut(boxes: Rows, window: Sequence[int]) -> Rows:
+    seen = boxes.copy()
+    seen[:, :CLASS] = boxes[:, :CLASS].clip([*window[:2]] * 2, [*window[2:]] * 2)
+    return seen
+
+
+def _area(boxes: Rows) -> Rows:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

@@ -11,7 +11,7 @@ from fleetlearn.tasks.targets import CLASS, CROWD, IGNORED
 _GAIN, _TINT = 0.4, 0.08  # logarithms of the factors on all channels, and on each
 _LIFT = 0.1
 _GREY = 0.45
-_LEAST_SEEN = 0.5  # of a box. One that is cut further is neither right nor wrong
+LEAST_SEEN = 0.5  # of a box. One that is cut further is neither right nor wrong
 
 
 class View(NamedTuple):
@@ -50,7 +50,7 @@ def boxes_in(views: list[View], boxes: Tensor, images: Tensor) -> Tensor:
     corners = (corners * size.tile(2) + offset.tile(2)) / pixels
     seen = corners.clamp(0, 1)
     area, seen_area = ((each[..., 2:] - each[..., :2]).prod(2) for each in (corners, seen))
-    crowd = (boxes[..., CROWD] > 0) | (seen_area < _LEAST_SEEN * area)
+    crowd = (boxes[..., CROWD] > 0) | (seen_area < LEAST_SEEN * area)
     return torch.cat([seen, boxes[..., CLASS, None], crowd[..., None]], 2)
 
 
