@@ -10,10 +10,12 @@ from fleetlink.config.settings import Table, merge, tidy
 _SHAPE = (240, 320, 3)
 _LEAST_SIDE = 32
 _TRAINING = {
-    "optimizer": "adamw",
+    "optimizer": "muon",
     "steps": 10,
     "batch_size": 4,
     "learning_rate": 0.005,
+    "decay": 0.75,  # faster and further than usual, since a regression swings with the rate
+    "decay_floor": 0.05,
     "weight_decay": 0.01,
 }
 

@@ -10,14 +10,12 @@ from torch.nn import functional
 
 from fleetlearn.tasks.centres import used
 from fleetlearn.tasks.targets import CLASS, CROWD
-from fleetlearn.tasks.views import LEAST_SEEN, relit
+from fleetlearn.tasks.views import LEAST_SEEN
 
-_TRIES = 16  # for each frame
+_TRIES = 5  # for each frame
 _MARGIN = 0.6  # the most of its surroundings that comes along on each side, as a share of its size
-_ZOOM, _STRETCH = (0.4, 1.5), 1.3
-_LEAST_PIXELS = 8
-_RELIT = 1
-_BAL = 1.0
+_ZOOM, _STRETCH = (0.5, 1.6), 1.15
+_LEAST_PIXELS = 8  # an object is not shrunk below this
 
 Rows = NDArray[np.float32]
 """Boxes in the columns of the targets, but in pixels."""
@@ -27,12 +25,14 @@ def paste_objects(frames: Tensor, boxes: Tensor, onto: Tensor, taken: Tensor, mi
     """Changes `onto`, whose boxes are `taken`, and returns these with the new ones. No box is covered."""
     _, _, height, width = frames.shape
     pixels = boxes.new_tensor([width, height, width, height, 1, 1])
-    sources, placed = ([(each * pixels)[used(each)].cpu().numpy() for each in batch] for batch in (boxes, taken))
+    sources, placed = (
+        [(each * pixels)[used(each)].cpu().numpy() for each in batch] for batch in (boxes, taken)
+    )
     objects = [(frame, box) for frame, rows in enumerate(sources) for box in rows if not box[CROWD]]
     if not objects:
         return taken
     _, labels, counts = np.unique([box[CLASS] for _, box in objects], return_inverse=True, return_counts=True)
-    chances = torch.from_numpy(1 / counts[labels] ** _BAL)  # each class as often as another
+    chances = torch.from_numpy(1 / counts[labels])  # each class as often as another
     for target in range(len(onto)):
         for choice in chances.multinomial(_TRIES, replacement=True).tolist():
             frame, box = objects[choice]
@@ -50,15 +50,23 @@ def _paste(frame: Tensor, box: Rows, boxes: Rows, onto: Tensor, taken: Rows, mir
     zoom = least * (_ZOOM[1] / least) ** zoom
     rows, columns = round((y1 - y0) * zoom), round((x1 - x0) * zoom * _STRETCH ** (2 * stretch - 1))
     x, y = int(across * (width - columns)), int(down * (height - rows))
-    if not (0 < rows <= height and 0 < columns <= width) or _area(_cut(taken, (x, y, x + columns, y + rows))).any():
+    if (
+        not (0 < rows <= height and 0 < columns <= width)
+        or _area(_cut(taken, (x, y, x + columns, y + rows))).any()
+    ):
         return taken
-    patch = functional.interpolate(frame[None, :, y0:y1, x0:x1], (rows, columns), mode="bilinear", antialias=True)
+    patch = functional.interpolate(
+        frame[None, :, y0:y1, x0:x1], (rows, columns), mode="bilinear", antialias=True
+    )
     seen = _cut(boxes, (x0, y0, x1, y1))
     seen[_area(seen) < LEAST_SEEN * _area(boxes), CROWD] = 1
     if mirror and side < 0.5:
         patch, seen[:, [0, 2]] = patch.flip(3), x0 + x1 - seen[:, [2, 0]]
-    onto[:, y : y + rows, x : x + columns] = (relit(patch) if _RELIT else patch)[0]
-    seen[:, :CLASS] = (seen[:, :CLASS] - [x0, y0] * 2) * ([columns / (x1 - x0), rows / (y1 - y0)] * 2) + [x, y] * 2
+    onto[:, y : y + rows, x : x + columns] = patch[0]
+    seen[:, :CLASS] = (seen[:, :CLASS] - [x0, y0] * 2) * ([columns / (x1 - x0), rows / (y1 - y0)] * 2) + [
+        x,
+        y,
+    ] * 2
     return np.concatenate([taken, seen[_area(seen) > 0]])
 
 

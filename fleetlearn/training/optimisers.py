@@ -1,4 +1,4 @@
-"""SGD and AdamW, written out because importing torch.optim costs a unit 70 MiB."""
+"""SGD, AdamW and Muon, written out because importing torch.optim costs a unit 70 MiB."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,6 +10,9 @@ from fleetlink.config.training import Training
 
 _SQUARES_BETA = 0.99  # a round has few steps
 _EPSILON = 1e-8
+_NEWTON_SCHULZ = 5 * [(3.4445, -4.775, 2.0315)]  # Jordan's coefficients
+_MUON_STEP = 0.5  # its root mean square, as a share of the rate. About what AdamW's steps have
+_MUON_SIDE = 256  # with more rows and more columns, orthogonalising takes longer than the gradient
 
 
 class Optimiser(ABC):
@@ -80,16 +83,43 @@ class AdamW(Optimiser):
 
     def _move(self, gradients: list[Tensor]) -> None:
         self._steps += 1
-        beta = self._training.momentum
-        root = (1 - _SQUARES_BETA**self._steps) ** 0.5
-        rate = self._rate * root / (1 - beta**self._steps)
         for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
             self._pull(index, gradient)
-            mean = self._means[index].lerp_(gradient, 1 - beta)
-            square = self._squares[index].lerp_(gradient.square_(), 1 - _SQUARES_BETA)
+            self._means[index].lerp_(gradient, 1 - self._training.momentum)
             weight.mul_(1 - self._rate * self._training.weight_decay)
-            weight.addcdiv_(mean, square.sqrt().add_(_EPSILON * root), value=-rate)
+            self._descend(index, gradient)
+
+    def _descend(self, index: int, gradient: Tensor) -> None:
+        root = (1 - _SQUARES_BETA**self._steps) ** 0.5
+        rate = self._rate * root / (1 - self._training.momentum**self._steps)
+        square = self._squares[index].lerp_(gradient.square_(), 1 - _SQUARES_BETA)
+        self._weights[index].addcdiv_(self._means[index], square.sqrt().add_(_EPSILON * root), value=-rate)
+
+
+class Muon(AdamW):
+    """Moves a matrix equally far in all its directions (Jordan et al., 2024), so few steps learn more.
+
+    Biases, norms, depthwise kernels and large matrices take AdamW's steps.
+    """
+
+    def _descend(self, index: int, gradient: Tensor) -> None:
+        weight = self._weights[index]
+        if weight.ndim < 2 or 1 in weight.shape[:2] or min(weight.flatten(1).shape) > _MUON_SIDE:
+            return super()._descend(index, gradient)
+        step = _orthogonalised(self._means[index].flatten(1))
+        weight.add_(step.reshape(weight.shape), alpha=-self._rate * _MUON_STEP * max(step.shape) ** 0.5)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """With the same singular vectors, and singular values near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + _EPSILON)
+    for first, third, fifth in _NEWTON_SCHULZ:
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=third, alpha=fifth), matrix, beta=first)
+    return matrix
 
 
 def optimiser_for(weights: Sequence[Tensor], training: Training, rate: float) -> Optimiser:
-    return {"sgd": Sgd, "adamw": AdamW}[training.optimizer](weights, training, rate)
+    return {"sgd": Sgd, "adamw": AdamW, "muon": Muon}[training.optimizer](weights, training, rate)

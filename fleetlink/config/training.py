@@ -10,12 +10,12 @@ class Training(Section, frozen=True):
     """Mini-batches per task in one round."""
     batch_size: Count = 32
     """Samples in a mini-batch."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     """How a car takes its steps. It starts from rest in each round."""
     learning_rate: Positive = 0.02
     """The rate in the first round."""
     momentum: Share = 0.9
-    """The momentum of SGD, or AdamW's first β."""
+    """The momentum of SGD and Muon, or AdamW's first β."""
     decay: Share = 0.8
     """The rate is multiplied by this every `decay_rounds`."""
     decay_rounds: Count = 10
@@ -32,8 +32,8 @@ class Training(Section, frozen=True):
     """FedProx: how strongly local training is drawn towards the fleet's encoder. 0 turns it off."""
 
     def __post_init__(self) -> None:
-        if self.optimizer == "adamw" and self.momentum == 1:
-            raise ValueError("with adamw, momentum must be below 1")
+        if self.optimizer != "sgd" and self.momentum == 1:
+            raise ValueError(f"with {self.optimizer}, momentum must be below 1")
 
     def rate_at(self, step: int) -> float:
         return self.learning_rate * max(self.decay_floor, self.decay ** (step // self.decay_rounds))

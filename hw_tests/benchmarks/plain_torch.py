@@ -60,7 +60,7 @@ class PlainLoop:
         rate, decay = training.learning_rate, training.weight_decay
         optimiser = (
             torch.optim.AdamW(weights, rate, weight_decay=decay)
-            if training.optimizer == "adamw"
+            if training.optimizer != "sgd"  # for Muon too, whose steps take longer
             else torch.optim.SGD(weights, rate, training.momentum, weight_decay=decay)
         )
         loaders = (
