@@ -122,4 +122,5 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def optimiser_for(weights: Sequence[Tensor], training: Training, rate: float) -> Optimiser:
-    return {"sgd": Sgd, "adamw": AdamW, "muon": Muon}[training.optimizer](weights, training, rate)
+    kinds: dict[str, type[Sgd | AdamW]] = {"sgd": Sgd, "adamw": AdamW, "muon": Muon}
+    return kinds[training.optimizer](weights, training, rate)
