@@ -40,6 +40,9 @@ def command(unit: UnitFolder, as_json: bool) -> None:
         rows.append(
             ("no coverage", f"{status['rounds_cut_off']} rounds learnt without the EPC, not sent yet")
         )
+    if masking := status.get("masking"):
+        group = f"in groups of at least {masking['least_group']} cars"
+        rows.append(("masks", f"{group}, with the keyholder {masking['keyholder']}"))
     if privacy := status["privacy"]:
         budget = f" of {privacy['budget']:g}" if privacy["budget"] else ""
         spent = (

@@ -14,6 +14,7 @@ CHECKS: dict[str, Callable[[Examination], Finding]] = {
     "agent": learning.agent,
     "broker": links.broker,
     "EPC": links.epc,
+    "masks": learning.masks,
     "radio": links.radio,
     "neighbours": links.neighbours,
     "fix": board.fix,

@@ -4,7 +4,7 @@ import importlib.util
 from contextlib import closing
 from pathlib import Path
 
-from agent.doctor.finding import Examination, Finding, failed, ok, warning
+from agent.doctor.finding import Examination, Finding, failed, ok, skipped, warning
 from agent.samples.store.sample_store import SampleStore
 from fleetlink.errors import UserError
 
@@ -24,6 +24,14 @@ def agent(exam: Examination) -> Finding:
             f"it runs, and waits for {'; '.join(reasons)}", "See to that, or to the findings below."
         )
     return ok(f"it runs, and has trained {exam.status['updates_trained']} updates")
+
+
+def masks(exam: Examination) -> Finding:
+    if not (keyholder := exam.settings.masking.keyholder):
+        return skipped("masking.keyholder is not set")
+    if exam.unit.identity().mask_keys is None:
+        return failed("there is no mask key", "Run `vehicle-agent mask-card`, and have its card admitted.")
+    return ok(f"it sends only masked updates, with the keyholder {keyholder}")
 
 
 def data(exam: Examination) -> Finding:

@@ -44,6 +44,8 @@ def _fleet_lines(status: dict[str, Any]) -> Iterator[str]:
     age_s = status["last_round_s_ago"]
     age = "" if age_s is None else f" (the last round closed {duration(age_s)} ago)"
     yield f"{status['state']}{age}" + (f": {status['cause']}" if status["cause"] else "")
+    if masking := status["masking"]:
+        yield f"updates are masked, in groups of at least {masking['least_group']} cars"
     if status["settings_refused"]:
         yield f"the EPC keeps its earlier settings, because it refused an edit: {status['settings_refused']}"
     if status["converged_round"] is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from epc_server.core import reliability, tally
 from epc_server.core.absence import why_missed
+from epc_server.core.masked.unmasking import WHY_LEFT_OUT
 from epc_server.core.reliability import Strikes
 from epc_server.core.roster import LATELY_S, Account
 from epc_server.core.tally import Tally
@@ -52,7 +53,11 @@ class Cars:
         for name in self.brief.keys() - set(delivered):
             if not (car := self.brief[name])["revoked"]:
                 silent_s, base = car["heard_s_ago"] or 0, self._replica.version.number
-                car["missing"] = why_missed(self._report(name), "", base, silent_s, round_s)
+                report, account, _ = self._unpacked(name)
+                left_out = (
+                    account.refusal if account.refusal in WHY_LEFT_OUT else ""
+                )  # others may be long past
+                car["missing"] = why_missed(report, left_out, base, silent_s, round_s)
 
     def described(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         return {name: self.brief[name] | self._details(name) for name in names}

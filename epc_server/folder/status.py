@@ -46,7 +46,7 @@ def read_fleet(fleet: Fleet) -> tuple[dict[str, Any], Cars, Listing]:
         thin = unpack(store[THIN_PARTS], list[str]) if THIN_PARTS in store else []
     notes = [f"more cars to train the encoder's part {part}: it takes small steps meanwhile" for part in thin]
     notes += [DISPUTE] * any(each.reason == "disputed" for each in replica.version.doubts.values())
-    listing = Listing(cars)
+    listing, terms = Listing(cars), replica.version.masking
     status = {
         "running": running,
         **state,
@@ -57,6 +57,7 @@ def read_fleet(fleet: Fleet) -> tuple[dict[str, Any], Cars, Listing]:
         "encoder_parameters": replica.layout.parameters,
         "model": replica.policy.model.name,
         "tasks": list(replica.policy.model.tasks),
+        "masking": terms and {"least_group": terms.least_group, "bits": terms.bits},
         "paused": not replica.is_learning,
         "waiting_for": [*(waiting_for if running else ["the EPC to start: `epc-server start`"]), *notes],
         "accuracy": {task: each["accuracy"] for task, each in scores.items() if "accuracy" in each},

@@ -9,6 +9,9 @@ from click.testing import CliRunner
 
 from agent import Predictor
 from agent.cli import main as agent
+from agent.doctor import CHECKS
+from agent.doctor.finding import Examination
+from agent.settings import load_settings
 from epc_server.cli import main as epc_server
 from epc_server.core.masked.unmasking import AWAY, NOT_ADMITTED
 from fleetlearn.model_file import load_model
@@ -54,7 +57,10 @@ def test_a_masked_fleet_learns_and_waits_for_its_keyholder(local, tmp_path, work
     rounds = {"rounds.min_interval_s": 1, "rounds.deadline_s": 3}
     local.start_epc(rounds | {"dashboard.enabled": False, "intake.workers": workers})
     local.wait_until(lambda: NOT_ADMITTED in str(local.epc_status()["vehicles"]["c"]), "c to be refused")
+    local.wait_until(lambda: f"c: refused: {NOT_ADMITTED}" in local.epc_status()["cause"], "the cause")
     assert local.epc_status()["step"] == 0
+    assert "updates are masked, in groups of at least 3" in run(epc_server, "status", "fleet")
+    assert "masks        in groups of at least 3" in run(agent, "status", "--home", "a")
 
     for folder in ("holder", "backup"):
         run(epc_server, "keyholder", "admit", folder, "c.card")
@@ -98,7 +104,16 @@ def test_the_keyholder_admits_only_cars_that_trust_it_and_each_key_once(local, t
     assert "names no keyholder" in run(agent, "mask-card", "--home", "a", "--out", "a.card", fails=True)
 
 
-def test_a_mask_key_that_came_with_the_enrolment_is_never_used(local):
+def test_the_doctor_misses_a_mask_key_and_revoking_names_the_card(local):
+    unit = local.add_car("a")
+    exam = Examination(unit, load_settings(unit), None)
+    assert CHECKS["masks"](exam).result == "failed"
+    card_of("a")
+    assert CHECKS["masks"](exam).result == "ok"
+    assert "delete cars/a.card" in run(epc_server, "revoke", "fleet", "a")
+
+
+def test_a_mask_key_that_came_with_the_enrolment_is_replaced(local):
     unit = local.add_car("a")
     unit.mask_secret_file.write_bytes(planted := bytes(32))
     card_of("a")

@@ -15,7 +15,7 @@ from epc_server.core.pool import Pool
 from epc_server.core.rounds import Round
 from fleetlink.errors import Refused
 from fleetlink.protocol.effects import Effects
-from fleetlink.protocol.masking import Group, MaskTerms, Reply
+from fleetlink.protocol.masking import TERMS_CHANGED, Group, MaskTerms, Reply
 from fleetlink.protocol.messages import Version
 from fleetlink.protocol.replica import Replica
 from fleetlink.protocol.weighing import staleness_weight
@@ -131,7 +131,7 @@ class Unmasking:
         """Nothing can be taken out of a sum, so whatever would spoil it is refused before."""
         if (terms := checked.base.masking) is None:
             if self._replica.policy.settings.aggregation.masked:
-                raise Refused("it is not masked")
+                raise Refused(TERMS_CHANGED)
             return
         for receipt in checked.receipts:
             assert receipt.ticket is not None

@@ -123,6 +123,7 @@ function draw() {
   update(byId("about"), [
     `model ${state.model}`, `trial ${state.trial}`, `encoder ${state.encoder_sha256.slice(0, 12)}`,
     ...(state.listed ? [`read ${as.duration(state.read_s_ago)} ago`] : []),
+    ...(state.masking ? [`masked in groups of at least ${state.masking.least_group}`] : []),
     ...(state.converged_round === null ? [] : [`converged in round ${state.converged_round}`]),
     ...state.waiting_for.map((reason) => `waiting for ${reason}`),
   ].join(" · "));
