@@ -89,7 +89,8 @@ class StateStore(Mapping[str, bytes]):
         self._database.close()
 
     def __getitem__(self, key: str) -> bytes:
-        row = self._database.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
+        query = "SELECT CAST(value AS BLOB) FROM state WHERE key = ?"  # an edit in SQL leaves text
+        row = self._database.execute(query, (key,)).fetchone()
         if row is None:
             raise KeyError(key)
         return bytes(row[0])

@@ -150,6 +150,26 @@ def test_a_part_that_too_few_cars_train_waits_for_a_third_even_through_a_restart
     assert {opened.claims[place].vehicle for place in opened.groups["rare"].claims} == {"a", "b", "c"}
 
 
+def test_a_revoked_cars_name_leaves_the_waiting_sums_and_the_search():
+    layout = Layout({name: Part("weights", {name: (500,)}) for name in ("common", "rare")})
+
+    def train(name, job):
+        parts = random_step(name, job).parts
+        return TrainResult(parts if name == "zebra" else {"common": parts["common"]})
+
+    def naming_it():
+        return {key for key, value in road.stored["epc"].items() if "masked" in key and b"zebra" in value}
+
+    road = fleet([*"abc", "zebra"], {"rounds.quorum": 1}, layout, train=train)
+    road.learn(1)
+    road["epc"].masks._suspects.bar(["zebra"], 1)
+    road.run(2)
+    assert naming_it() == {"masked_waiting", "masked_suspects"}
+    road.policy = msgspec.structs.replace(road.policy, revoked=("zebra",))
+    road.start("epc")  # as `forget` does
+    assert not naming_it()
+
+
 def test_running_statistics_are_masked_and_averaged():
     layout = Layout(SMALL.parts | {"norm": Part("statistics", {"variance": (4,)})})
 

@@ -1,8 +1,10 @@
 """`epc-server audit` on an honest record, and on one that someone has edited."""
 
 import shutil
+import sqlite3
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -115,6 +117,12 @@ def test_a_cars_key_and_a_rounds_weights_are_covered(fleet):
         for card in (pack(STRANGER.card(LONE)), None):
             store.change({f"card/{LONE}": card})
             assert fault(fleet.path) == ("altered", 9)
+
+
+def test_an_edit_in_sql_is_named(fleet):
+    with closing(sqlite3.connect(fleet.state_file)) as database, database:
+        database.execute("UPDATE state SET value = value || 'x' WHERE key = ?", (entry_key(9),))
+    assert fault(fleet.path) == ("altered", 9)
 
 
 def test_the_fleets_key_is_compared_and_needed(eventful, fleet):
