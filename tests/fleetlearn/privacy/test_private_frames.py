@@ -164,7 +164,7 @@ def test_a_kind_that_needs_a_batch_and_a_shared_decoder_with_statistics_are_refu
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("task", "rate", "best", "worst"), [("mask", 1, 1, 0.6), ("boxes", 1, 1, 0.5), ("place", 0.1, 0, 0.33)]
+    ("task", "rate", "best", "worst"), [("mask", 1, 1, 0.6), ("boxes", 0.3, 1, 0.5), ("place", 0.1, 0, 0.33)]
 )
 def test_each_kind_learns_within_its_budget(tmp_path, task, rate, best, worst):
     """Always answering 0 would have an RMSE of 0.43."""
