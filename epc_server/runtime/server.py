@@ -35,6 +35,7 @@ from fleetlink.security.identity import EPC
 from fleetlink.wire import pack
 
 ORDERS_EVERY_S = 0.25
+GATHER_S = 0.02  # the messages of this long share one transaction
 RESTART_WITHIN_S = 30.0
 BREATH_S = 0.01  # between the steps of a long order, for the cars and the watchdog
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -172,9 +173,8 @@ class Server(Driver[Epc]):
             self.store.change({FORGOTTEN + name: pack(erased)})
 
     def _on_link_event(self, event: Event) -> None:
-        """What arrives together is stored together."""
         if not self._arrived:
-            asyncio.get_running_loop().call_soon(self._tell_arrived)
+            asyncio.get_running_loop().call_later(GATHER_S, self._tell_arrived)
         self._arrived.append(event)
 
     def _tell_arrived(self) -> None:

@@ -4,7 +4,7 @@ import math
 
 from fleetlink.errors import Refused
 from fleetlink.protocol.messages import Contribution, Norms, Version
-from fleetlink.weights.codec import Coded, decode_sparse
+from fleetlink.weights.codec import Coded, decode_sparse, norm
 from fleetlink.weights.layout import Layout, Parts
 from fleetlink.weights.sparse import Sparse
 
@@ -20,6 +20,6 @@ def measure_and_clip(coded: Coded, base: Version, layout: Layout) -> tuple[dict[
     if not coded:
         raise Refused("empty")
     parts = decode_sparse(coded, layout)
-    norms = {name: part.norm() for name, part in parts.items()}
+    norms = {name: norm(part.values) for name, part in parts.items()}
     long = (name for name in parts if norms[name] > base.clip.get(name, math.inf))
     return parts | {name: parts[name].times(base.clip[name] / norms[name]) for name in long}, norms

@@ -19,6 +19,8 @@ RESIDUAL_STEP_PER_RMS = 0.1  # the residual is kept to 3%, in a sixth of float32
 MAX_VALUE = 2.0**16  # far above any healthy weight or statistic, and small enough for fixed-point sums
 _SMALLEST_STEP = 1e-30  # above float32's subnormals, which processors treat differently
 _SKIP = 255  # a gap byte that passes 255 zeros and names no value
+# Making one takes as long as using it, and two threads cannot share one.
+_idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
 class Exact(Message, frozen=True, tag=0):
@@ -111,7 +113,9 @@ def _dequantised(coded: Quantised, size: int) -> Sparse:
         return Sparse(size, products)
     gaps = np.frombuffer(_decompress(coded.gaps, size), np.uint8)
     names_value = gaps != _SKIP
-    positions = np.cumsum((gaps + names_value).astype(np.int64))[names_value] - 1
+    positions = (gaps + names_value).astype(np.int64)
+    positions[:1] -= 1
+    positions = positions.cumsum() if names_value.all() else positions.cumsum()[names_value]
     if positions.size != products.size or (positions.size and positions[-1] >= size):
         raise Refused("wrong shape")
     return Sparse(size, products, positions)
@@ -162,8 +166,14 @@ def _compress(data: bytes) -> bytes:
 
 def _decompress(data: bytes, limit_bytes: int) -> bytes:
     try:
+        decompressor = _idle_decompressors.pop()
+    except IndexError:
+        decompressor = zstandard.ZstdDecompressor()
+    try:
         if not 0 <= zstandard.frame_content_size(data) <= limit_bytes:
             raise Refused("expands beyond the model's size")
-        return zstandard.ZstdDecompressor().decompress(data)
+        return decompressor.decompress(data)
     except zstandard.ZstdError:
         raise Refused("damaged compressed data") from None
+    finally:
+        _idle_decompressors.append(decompressor)

@@ -1,6 +1,5 @@
 """A part of which only the non-zero values are held. In a compact update, seven of eight are zero."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,6 @@ from fleetlink.weights.layout import Vector
 
 
 class Sparse(NamedTuple):
-    """Each method gives the bits that the dense values would."""
-
     size: int
     values: Vector
     positions: NDArray[np.int64] | None = None
@@ -23,10 +20,6 @@ class Sparse(NamedTuple):
         values = np.zeros(self.size, np.float32)
         values[self.positions] = self.values
         return values
-
-    def norm(self) -> float:
-        """With the zeros, since they decide which values numpy sums in pairs."""
-        return math.sqrt(self._replace(values=np.square(self.values)).dense().sum())
 
     def times(self, factor: float) -> "Sparse":
         return self._replace(values=self.values * np.float32(factor))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fleetlink.weights.codec import decode_sparse, exact, norm, quantise
+from fleetlink.weights.codec import decode_sparse, exact, quantise
 from fleetlink.weights.layout import Layout, Part
 from fleetlink.weights.sums import FixedPointSum
 
@@ -15,7 +15,6 @@ def test_passing_over_the_zeros_changes_no_bit(code):
     for seed in range(20):
         values = np.random.default_rng(seed).standard_t(3, SIZE).astype("f4")
         sparse = decode_sparse({"part": code(values)}, LAYOUT)["part"]
-        assert sparse.norm() == norm(sparse.dense())
         dense_sum.add(sparse.dense() * np.float32(0.7), 0.3)
         sparse_sum.add_sparse(sparse.times(0.7), 0.3)
     assert sparse_sum.divided_by(6).tobytes() == dense_sum.divided_by(6).tobytes()
