@@ -20,7 +20,7 @@ from fleetlink.weights.layout import Layout
 from fleetlink.wire import unpack_one_of
 
 PARCELS_AT_ONCE = 64  # of the largest size; compact updates are one chunk, and never wait for the rest
-# A batch's sums cost the EPC as much as 30 cars do, and a full batch takes a worker about half a second.
+# Each batch brings the EPC a whole sum to merge, and a full one takes its worker about a second.
 BATCH_PARCELS, BATCH_BYTES = 2000, 32 << 20
 
 

@@ -9,7 +9,7 @@ from fleetlink.io.files import write_atomically
 
 _NAME = "events-{:08}.jsonl.gz"
 _PATTERN = "events-" + "[0-9]" * 8 + ".jsonl.gz"
-_LEVEL = 4  # 0.2 s for a file of the default size; 9 takes eight times as long, and saves a fifth
+_LEVEL = 4  # 0.15 s for a file of the default size; 9 takes six times as long, and saves a sixth
 
 
 def archives(folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ VERSIONS = "fleet/versions"
 V2V = "fleet/v2v/"
 EVERYONE = "_all"  # no car's name starts with an underscore
 INTAKE_WORKERS = tuple(f"_intake{share}" for share in range(64))
-"""Their names at the broker, which knows them beforehand. A million cars need about ten."""
+"""Their names at the broker, which knows them beforehand. The EPC's process cannot keep ten busy."""
 SERVERS = frozenset((EPC, *INTAKE_WORKERS))
 
 

@@ -63,7 +63,7 @@ def targets(figures: Figures) -> list[Target]:
         Target("updates per CPU-second / the release's", of("release.update_ms", "large.update_ms"), None, 3),
         Target("the same, each with a report", of("release.car_ms", "large.car_ms"), None, 3),
         Target("updates a second by the clock / the release's", of("large.cars_per_s", "release.cars_per_s")),
-        Target("the same / Flower's FedAvg from memory", of("large.cars_per_s", "flower_fedavg.cars_per_s")),
+        Target("updates per CPU-second / Flower's FedAvg", of("flower_fedavg.update_ms", "large.update_ms")),
         Target(
             "with workers: the EPC's CPU per update / the release's",
             of("workers.update_ms", "release.update_ms"),
@@ -75,6 +75,7 @@ def targets(figures: Figures) -> list[Target]:
             of("tenfold.all_cpu_s", "workers.all_cpu_s"),
             11,
         ),
+        Target("the same for a car, in the EPC's process alone", of("tenfold.car_ms", "workers.car_ms")),
     ]
 
 
@@ -91,7 +92,15 @@ def costs_table(figures: Figures) -> str:
         if (each := figures[key])
     ]
     if flower := figures["flower_fedavg"]:
-        rows.append(["Flower's FedAvg, from memory", "", "", "", f"{flower['cars_per_s']:,.0f}"])
+        rows.append(
+            [
+                "Flower's FedAvg",
+                f"{flower['cars']:,}",
+                f"{flower['update_ms']:.3f}",
+                "",
+                f"{flower['cars_per_s']:,.0f}",
+            ]
+        )
     header = ["EPC", "cars", "CPU ms per update", "per report", "updates a second", "peak MiB"]
     return table("The EPC's own process", header, rows)
 

@@ -26,11 +26,11 @@ from fleetlink.transport import topics
 from fleetlink.wire import pack
 
 ANSWER_WITHIN_S = 60.0  # the EPC itself may be closing a large round for half of that
-SUBSCRIBED_PER_S = 500  # cars, at the least; Mosquitto takes over twenty times as many
+SUBSCRIBED_PER_S = 500  # cars, at the least
 LOOK_EVERY_S = 2.0
 SETTLE_S, LATECOMERS_S = 2.0, 20.0  # a deal makes every car report, so it waits for workers that are starting
 RETRY_S = 2.0
-POST_EVERY_S = 0.05  # answers share a call to their worker, which costs as much as ten cars
+POST_EVERY_S = 0.05  # answers share a call to their worker
 
 T = TypeVar("T")
 Lend = Callable[[str], dict[str, bytes]]

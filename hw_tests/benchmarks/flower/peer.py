@@ -124,12 +124,12 @@ def fedavg(cars: str) -> None:
 
     weights = first_weights()
     replies = [reply_with(weights) for _ in range(int(cars))]
-    began_s = time.perf_counter()
+    began_s, began_cpu_s = time.perf_counter(), time.process_time()
     aggregate_arrayrecords(replies, "num-examples")
-    seconds = time.perf_counter() - began_s
+    seconds, cpu_s = time.perf_counter() - began_s, time.process_time() - began_cpu_s
     [peak] = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     figures = {"cars": int(cars), "cars_per_s": int(cars) / seconds, "peak_mib": int(peak.split()[1]) / 1024}
-    (HOME / "fedavg.json").write_text(json.dumps(figures))
+    (HOME / "fedavg.json").write_text(json.dumps(figures | {"update_ms": 1e3 * cpu_s / int(cars)}))
 
 
 if __name__ == "__main__":
