@@ -60,6 +60,7 @@ def targets(figures: Figures) -> list[Target]:
     sizes, tenfold = f"{cars:,} / {figures['small']['cars']:,} cars", f"{10 * cars:,} / {cars:,} cars"
     return [
         Target(f"a round's CPU time, {sizes}", of("large.round_cpu_s", "small.round_cpu_s"), 11),
+        Target(f"the EPC's peak memory, {sizes}", of("large.peak_mib", "small.peak_mib"), 1.2),
         Target("updates per CPU-second / the release's", of("release.update_ms", "large.update_ms"), None, 3),
         Target("the same, each with a report", of("release.car_ms", "large.car_ms"), None, 3),
         Target("updates a second by the clock / the release's", of("large.cars_per_s", "release.cars_per_s")),

@@ -204,7 +204,16 @@ def test_a_named_cluster_serves_once_mosquitto_lets_it_and_holds_no_key_of_the_f
             while not all(car.answered for car in cars):
                 await asyncio.sleep(1)
                 [car.report() for car in cars if not car.answered]
-            for car in cars:
+            for car in cars[:6]:
+                car.send_update()
+            await until(partial(has_in_round, local, 6), "half the updates")
+            local.stop(EPC, signal.SIGKILL)  # the cluster lives on, and its worker is still at the broker
+            local.start(EPC)
+            await until(lambda: len(deals(local)) == 2, "the next EPC's deal")
+            local.add_car("gone")
+            for order in ("revoke", "forget"):  # the EPC then builds its core anew
+                assert (await asyncio.to_thread(run, order, local.fleet.path, "gone")).exit_code == 0
+            for car in cars[6:]:
                 car.send_update()
             await until(lambda: not any(car.forwarder.updates for car in cars), "every acknowledgement")
         return expected(cars)
