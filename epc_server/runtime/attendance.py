@@ -18,7 +18,6 @@ from fleetlink.protocol.turns import Turn, is_invited
 from fleetlink.wire import Stored, unpack
 
 LOOK_EVERY_S = 1.0
-DESCRIBE_EVERY_S = 3600.0  # the log's cap may take the earlier descriptions
 EVERY_REPORT_UP_TO = 100  # cars; a trial's report then has each car's bytes to the last
 NOTE_AGAIN_S = 40.0  # with a heartbeat on top it stays below LATELY_S, so no car seems to have gone silent
 
@@ -77,15 +76,16 @@ class Attendance:
         return False
 
     async def keep_looking(self, core: Callable[[], Epc]) -> None:
-        clock = asyncio.get_running_loop().time
-        described_at_s = clock()
+        """Each of the log's files gets a description, since the cap takes the earlier ones."""
+        rotations = 0
         while True:
             await asyncio.sleep(LOOK_EVERY_S)
             with self._log.gathering():
                 self.look(core())
-            if clock() - described_at_s >= DESCRIBE_EVERY_S:
-                described_at_s, self._description = clock(), None
+            if rotations != self._log.rotations:
+                self._description = None
                 self._describe(core())
+                rotations = self._log.rotations
 
     def _describe(self, epc: Epc) -> None:
         replica = epc.replica

@@ -34,6 +34,7 @@ def _newest_first(folder: Path) -> list[Path]:
 class _Files(RotatingFileHandler):
     archived_within_bytes = 0
     """With archives, the size of the whole log."""
+    rotations = 0
 
     def doRollover(self) -> None:
         *younger, oldest = _newest_first(Path(self.baseFilename).parent)
@@ -41,6 +42,7 @@ class _Files(RotatingFileHandler):
             plain_bytes = self.maxBytes + sum(path.stat().st_size for path in younger if path.exists())
             archive(oldest, self.archived_within_bytes - plain_bytes)
         super().doRollover()
+        self.rotations += 1
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
@@ -65,6 +67,11 @@ class EventLog:
         self._files.archived_within_bytes = int(max_mb * 1e6) if with_archives else 0
         self._lines = [""]  # a power cut may have left the last line unfinished
         self._gathered_bytes = self._gather_bytes = 0
+
+    @property
+    def rotations(self) -> int:
+        """How often this process has begun a new file."""
+        return self._files.rotations
 
     def now_s(self) -> float:
         return time.time()

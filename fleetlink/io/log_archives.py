@@ -4,6 +4,7 @@ import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from fleetlink.io.files import write_atomically
 
@@ -31,12 +32,18 @@ def archive(oldest: Path, room_bytes: int) -> None:
 
 
 def read_lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from lines_of(file)
+
+
+def lines_of(file: BinaryIO) -> Iterator[bytes]:
     """Of a plain file or an archive. What is damaged in an archive reads as one line that means nothing."""
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        try:
-            yield from file
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            yield b"damaged\n"
+    try:
+        # Not `yield from`, which would close the caller's file when the reading is given up.
+        for line in gzip.open(file) if file.name.endswith(".gz") else file:  # noqa: SIM115, UP028
+            yield line
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        yield b"damaged\n"
 
 
 def write_lines(path: Path, lines: Iterable[bytes]) -> None:

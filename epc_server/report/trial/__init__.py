@@ -4,6 +4,7 @@ import heapq
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -26,7 +27,15 @@ from fleetlink.io.files import write_atomically
 from fleetlink.security.redaction import redact_all
 
 TRACKS = "tracks"
-_PRIVATE = ("position", "waiting_for", "broker", "broker_listening", "dashboard", "settings_refused")
+_PRIVATE = (
+    "position",
+    "waiting_for",
+    "broker",
+    "broker_listening",
+    "dashboard",
+    "intake",
+    "settings_refused",
+)
 """Events that hold positions, or the addresses and paths of machines."""
 
 
@@ -40,22 +49,22 @@ def report_trial(
     ):
         raise UserError(f"{out} holds a log or a page that is not an earlier report's. Choose another --out.")
     by_car = find_packs(packs, fleet.epc_keys().signing_key.hex())
-    epc = EpcRecord(fleet.logs, with_packs=set(by_car))
-    span = epc.span(trial)
-    units = [UnitRecord(name, theirs, epc) for name, theirs in sorted(by_car.items())]
-    merged = heapq.merge(epc.entries(), *(unit.entries() for unit in units), key=itemgetter("t"))
-    heading = {"title": f"{fleet.path.name}, trial {span.trial}", "began": utc(span.start_s)}
-    notes = [*epc.notes(span), *(note for unit in units for note in unit.notes(span))]
-    entries: Iterable[Entry] = (
-        {"t": span.start_s, "node": "_trial", "event": "run", **heading},
-        *(each | {"t": span.start_s} for unit in units for each in unit.evaluations(span.trial)),
-        *({"t": span.start_s, "node": "_trial", "event": "note", "text": note} for note in notes),
-    )
-    with fleet.store() as store:  # packs may be older than an order to forget
-        entries = Eraser(forgotten(store)).records(chain(entries, within(span, merged)))
-    if not positions:
-        entries = (redact_all(entry) for entry in entries if entry["event"] not in _PRIVATE)
-    return write_trial(iter(entries), out)
+    with closing(EpcRecord(fleet.logs, with_packs=set(by_car))) as epc:
+        span = epc.span(trial)
+        units = [UnitRecord(name, theirs, epc) for name, theirs in sorted(by_car.items())]
+        merged = heapq.merge(epc.entries(), *(unit.entries() for unit in units), key=itemgetter("t"))
+        heading = {"title": f"{fleet.path.name}, trial {span.trial}", "began": utc(span.start_s)}
+        notes = [*epc.notes(span), *(note for unit in units for note in unit.notes(span))]
+        entries: Iterable[Entry] = (
+            {"t": span.start_s, "node": "_trial", "event": "run", **heading},
+            *(each | {"t": span.start_s} for unit in units for each in unit.evaluations(span.trial)),
+            *({"t": span.start_s, "node": "_trial", "event": "note", "text": note} for note in notes),
+        )
+        with fleet.store() as store:  # packs may be older than an order to forget
+            entries = Eraser(forgotten(store)).records(chain(entries, within(span, merged)))
+        if not positions:
+            entries = (redact_all(entry) for entry in entries if entry["event"] not in _PRIVATE)
+        return write_trial(iter(entries), out)
 
 
 def write_trial(entries: Iterator[Entry], out: Path) -> tuple[Path, Run]:

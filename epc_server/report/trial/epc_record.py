@@ -8,10 +8,10 @@ from operator import itemgetter
 from pathlib import Path
 
 from epc_server.core.roster import LATELY_S
-from epc_server.report.events import Entry, read_events
+from epc_server.report.events import Entry, parse_events
 from fleetlink.errors import UserError
 from fleetlink.io.event_log import OLD_FILES, log_files
-from fleetlink.io.log_archives import archives
+from fleetlink.io.log_archives import archives, lines_of
 from fleetlink.security.identity import EPC
 
 LAST_WORDS_S = 60.0  # units that are stopped just after the EPC log their totals then
@@ -31,7 +31,8 @@ class Span:
 
 class EpcRecord:
     def __init__(self, folder: Path, with_packs: set[str]) -> None:
-        self._files = archives(folder) + log_files(folder)
+        """The files stay open until `close`, since a running EPC renames and deletes them."""
+        self._files = [path.open("rb") for path in archives(folder) + log_files(folder)]
         self._folder = folder
         self._with_packs = with_packs
         self.spans: dict[int, Span] = {}
@@ -40,6 +41,10 @@ class EpcRecord:
         self.end_s = -math.inf
         self._gaps: list[Entry] = []
         self._index()
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
 
     def span(self, trial: int | None) -> Span:
         if not self.spans:
@@ -100,10 +105,11 @@ class EpcRecord:
             span.end_s, span.last_s = self.end_s + LAST_WORDS_S, self.end_s
 
     def _read(self) -> Iterator[Entry]:
-        """Its time never runs backwards, even if the server's clock did."""
+        """Its time never runs backwards, even if the server's clock did. One reading at a time."""
         now_s, trial = -math.inf, None
-        for path in self._files:
-            for entry in read_events(path):
+        for file in self._files:
+            file.seek(0)
+            for entry in parse_events(lines_of(file)):
                 if entry["event"] == "run" and entry.get("trial") != trial:
                     # Trials are cut by time, so the old one's last line must be earlier than this one.
                     now_s, trial = now_s if trial is None else round(now_s + 0.001, 3), entry.get("trial")

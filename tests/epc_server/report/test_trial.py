@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -14,8 +15,10 @@ from agent.sensors.position import read_track
 from epc_server.cli import main as epc_server
 from epc_server.core.commands import Restart
 from epc_server.report import analyse, read_events
+from epc_server.report.trial.epc_record import EpcRecord
 from epc_server.report.trial.meter import Meter
 from fleetlink.io.event_log import EventLog
+from fleetlink.io.log_archives import archives
 from fleetlink.protocol.effects import Transmit
 from fleetlink.protocol.geo import distance_m
 from fleetlink.protocol.messages import LINEAGE_ENDED
@@ -149,6 +152,30 @@ def test_a_report_says_when_the_epcs_log_has_dropped_its_start(tmp_path):
     for _ in range(50):
         log.write("run", trial=0)
     assert "storage.log_mb" in report(fleet, tmp_path / "out").notes[0]
+
+
+def test_a_report_without_positions_names_no_machine_of_the_intake(tmp_path):
+    fleet = RecordedRoad(tmp_path)
+    fleet.recorders["epc"].write("intake", problem="the cluster at tls://cluster.example:8786 has no worker")
+    report(fleet, tmp_path / "out", "--no-positions")
+    assert "cluster.example" not in (tmp_path / "out" / "events.jsonl").read_text()
+    report(fleet, tmp_path / "whole")
+    assert "cluster.example" in (tmp_path / "whole" / "events.jsonl").read_text()
+
+
+def test_a_report_reads_each_line_once_though_the_running_epc_rotates_its_log(tmp_path):
+    def write(numbers):
+        for number in numbers:
+            log.write("scores", round=number)
+
+    log = EventLog(tmp_path, "epc", 0.02, with_archives=True)
+    write(range(2000))
+    assert archives(tmp_path)[0].name > "events-00000001.jsonl.gz", "the log is full"
+    with closing(EpcRecord(tmp_path, set())) as record:
+        before = [entry["round"] for entry in record.entries()]
+        write(range(2000, 2100))
+        after = [entry["round"] for entry in record.entries()]
+    assert before == list(range(before[0], 2000)) == after[: len(before)]
 
 
 def test_gaps_software_seed_settings_and_boards_are_listed(road, tmp_path):
