@@ -1,11 +1,11 @@
-"""An intake worker's part: it adds up what is plainly in order, and passes all else on as it came.
+"""An intake worker's part: it adds up what is plainly in order, and passes all else on.
 
 It decides nothing. The EPC reviews each batch, and merges it whole or has it made again without some.
 """
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from sys import intern
 from typing import NamedTuple
 
 from epc_server.core.intake import Checked, Terms, check_contribution, check_report
@@ -17,7 +17,7 @@ from fleetlink.protocol.messages import ContributionParcel, ToEpc, Version
 from fleetlink.security.identity import Signed
 from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
 from fleetlink.weights.layout import Layout
-from fleetlink.wire import unpack_one_of
+from fleetlink.wire import OtherFormat, unpack_one_of
 
 PARCELS_AT_ONCE = 64  # of the largest size; compact updates are one chunk, and never wait for the rest
 # Each batch brings the EPC a whole sum to merge, and a full one takes its worker about a second.
@@ -42,6 +42,32 @@ class Parcel(NamedTuple):
     data: bytes
 
 
+class Unreadable(NamedTuple):
+    """A message that is no part of a parcel."""
+
+    sender: str
+    reason: str
+    is_other_format: bool
+
+
+Arrival = Parcel | Unreadable
+
+
+def receive(inbox: Inbox, event: Delivered, now_s: float) -> Arrival | None:
+    """None while the parcel lacks chunks."""
+    sender = intern(event.topic.rpartition("/")[2])  # one copy of a name, in all the books
+    try:
+        chunk = published_chunk(event.payload)
+        whole = inbox.add(sender, chunk, now_s)
+    except Refused as refusal:
+        return Unreadable(sender, str(refusal), isinstance(refusal, OtherFormat))
+    return None if whole is None else Parcel(sender, chunk.parcel, whole)
+
+
+def fleet_inbox(max_parcel_bytes: int) -> Inbox:
+    return Inbox(MQTT_CHUNK_BYTES, max_parcel_bytes, PARCELS_AT_ONCE * max_parcel_bytes)
+
+
 @dataclass
 class Batch:
     """An event for the EPC."""
@@ -52,7 +78,7 @@ class Batch:
     """The contributions in `round`, without their values."""
     reports: list[tuple[str, bytes]] = field(default_factory=list)
     """Each one's sender and body. Their signatures are good."""
-    others: list[Parcel | Delivered] = field(default_factory=list)
+    others: list[Arrival] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -65,11 +91,11 @@ class Again:
 
 class Batcher:
     def __init__(self, max_parcel_bytes: int) -> None:
-        self._inbox = Inbox(MQTT_CHUNK_BYTES, max_parcel_bytes, PARCELS_AT_ONCE * max_parcel_bytes)
+        self._inbox = fleet_inbox(max_parcel_bytes)
         self._signing_keys: dict[str, bytes] = {}
-        self._waiting: deque[Parcel | Delivered] = deque()
+        self._waiting: list[Arrival] = []
         self._waiting_bytes = 0
-        self._last: list[Parcel | Delivered] = []
+        self._last: list[Arrival] = []
         self._without: set[bytes] = set()
 
     @property
@@ -81,30 +107,22 @@ class Batcher:
         self._signing_keys |= signing_keys
 
     def on_delivered(self, event: Delivered, now_s: float) -> None:
-        sender = event.topic.rpartition("/")[2]
-        try:
-            chunk = published_chunk(event.payload)
-            whole = self._inbox.add(sender, chunk, now_s)
-        except Refused:
-            self._waiting.append(event)
-            self._waiting_bytes += len(event.payload)
-            return
-        if whole is not None:
-            self._waiting.append(Parcel(sender, chunk.parcel, whole))
-            self._waiting_bytes += len(whole)
+        if arrival := receive(self._inbox, event, now_s):
+            self._waiting.append(arrival)
+            self._waiting_bytes += len(arrival.data) if isinstance(arrival, Parcel) else 0
 
     def next_batch(self, briefing: Briefing, now_s: float) -> Batch:
         """Of all that waits. The batch before is forgotten."""
         self._inbox.prune(0, now_s)
-        self._last, self._without, self._waiting_bytes = list(self._waiting), set(), 0
-        self._waiting.clear()
-        return self._batch_of(self._last, briefing)
+        self._last, self._without = self._waiting, set()
+        self._waiting, self._waiting_bytes = [], 0
+        return self._batch_of_last(briefing)
 
     def again(self, order: Again) -> Batch:
         self._without |= order.without
-        return self._batch_of(self._last, order.briefing)
+        return self._batch_of_last(order.briefing)
 
-    def _batch_of(self, arrivals: Iterable[Parcel | Delivered], briefing: Briefing) -> Batch:
+    def _batch_of_last(self, briefing: Briefing) -> Batch:
         def signing_key(name: str) -> bytes:
             if name in revoked or name not in self._signing_keys:
                 raise Refused("revoked, or not enrolled")
@@ -113,7 +131,7 @@ class Batcher:
         revoked, newest = set(briefing.revoked), briefing.bases[0].peek(Version)
         terms = Terms(briefing.layout, newest, briefing.bases, briefing.max_age, signing_key)
         batch = Batch(briefing, Round(briefing.layout, briefing.aggregation, 0.0))
-        for arrival in arrivals:
+        for arrival in self._last:
             if not (isinstance(arrival, Parcel) and self._add(batch, arrival, terms)):
                 batch.others.append(arrival)
         return batch
@@ -133,6 +151,7 @@ class Batcher:
         except Refused:
             return False
         if any((receipt.vehicle, receipt.base) in batch.round.updates for receipt in checked.receipts):
+            self._without.add(parcel.key)  # or each one that the EPC turns down would let the next one in
             return False
         batch.round.add(parcel.key, checked)
         batch.summed[parcel.key] = checked.without_values()

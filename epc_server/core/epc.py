@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Set
-from sys import intern
 
 from msgspec.structs import replace
 
 from epc_server.core.admission import Admission
 from epc_server.core.assessment import Assessment
-from epc_server.core.batches import PARCELS_AT_ONCE, Again, Batch, Briefing, Parcel
+from epc_server.core.batches import Again, Arrival, Batch, Briefing, Parcel, Unreadable
 from epc_server.core.commands import RESTART, Command, Enrol, IntakeState, Restart, SetPolicy
 from epc_server.core.history import HISTORY_BYTES
 from epc_server.core.intake import Terms, check_report
 from epc_server.core.issuer import Issuer
 from epc_server.core.masked.unmasking import Unmasking
-from epc_server.core.progress import NO_BROKER, Progress
-from epc_server.core.replies import Replies
-from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM, Roster
+from epc_server.core.progress import Progress
+from epc_server.core.reception import Reception
+from epc_server.core.replies import TOO_MANY_CATCH_UPS, Replies
+from epc_server.core.roster import UPGRADE_PROBLEM, Roster
 from epc_server.core.rounds import Round, quorum
 from epc_server.record.chain import RESTORED
 from fleetlink.errors import Refused
-from fleetlink.protocol.drops import Complaints, Drops
-from fleetlink.protocol.effects import Effect, Effects, Subscribe
+from fleetlink.protocol.drops import Drops
+from fleetlink.protocol.effects import Effect, Effects
 from fleetlink.protocol.events import Connected, Delivered, Disconnected, Event
 from fleetlink.protocol.masking import TERMS_CHANGED
 from fleetlink.protocol.messages import ContributionParcel, Report, ToEpc, Verdict, Version
@@ -31,8 +31,7 @@ from fleetlink.protocol.turns import is_invited, next_turn
 from fleetlink.security.identity import Keys, Signed
 from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
-from fleetlink.transport.transfer import MQTT_CHUNK_BYTES, Inbox, published_chunk
-from fleetlink.wire import OtherFormat, Stored, unpack, unpack_one_of
+from fleetlink.wire import Stored, unpack, unpack_one_of
 
 TICK_S = 1.0
 CATCH_UP_GAP_S = 0.9  # between one car's catch-ups; it reports at most once a second
@@ -68,12 +67,7 @@ class Epc:
         self.masks = Unmasking(keys, stored, self.replica, out)
         self._admission = Admission(self._issuer, self.roster, self.masks, self._replies, out)
         self.drops = Drops(out)
-        self._strangers = Complaints("vehicle_problem", out)
-        largest = self.replica.max_parcel_bytes
-        self._inbox = Inbox(MQTT_CHUNK_BYTES, largest, PARCELS_AT_ONCE * largest)
-        self._online = False
-        self._with_workers = with_workers
-        self._intake_problem = "they are starting" if with_workers else None
+        self._reception = Reception(self.replica, self.roster, self._replies, with_workers, out)
         self._progress = Progress(self.replica, out)
         self._needed = 1
         self._now_s = -math.inf
@@ -114,32 +108,31 @@ class Epc:
         """None if `handle` may be given the batch, as the very next event."""
         return self._admission.review(self.round, batch)
 
-    def _take_or_drop(self, event: Input | Parcel, now_s: float) -> None:
+    def _take_or_drop(self, event: Input | Arrival, now_s: float) -> None:
         try:
             self._take(event, now_s)
         except Refused as refusal:
             self.drops.count(refusal)
 
-    def _take(self, event: Input | Parcel, now_s: float) -> None:
+    def _take(self, event: Input | Arrival, now_s: float) -> None:
         match event:
             case Delivered() if event.topic == topics.up(KEYHOLDER):
                 self._on_keyholder(event.payload, now_s)
             case Delivered():
-                self._on_delivered(event.topic.rpartition("/")[2], event.payload, now_s)
+                if arrival := self._reception.on_delivered(event, now_s):
+                    self._on_arrival(arrival, now_s)
             case Batch():
                 self._on_batch(event, now_s)
-            case Parcel():
-                self._check_sender(event.sender)
-                self._on_parcel(event, now_s)
+            case Parcel() | Unreadable():
+                self._reception.check_sender(event.sender)
+                self._on_arrival(event, now_s)
             case IntakeState():
-                self._intake_problem, self._tick_at_s = event.problem, now_s
-                self._call_the_roll()
+                self._tick_at_s = now_s
+                self._reception.on_intake_state(event.problem)
             case Connected():
-                self._online = True
-                self._out.add(Subscribe(topics.up(KEYHOLDER if self._with_workers else "+")))
-                self._call_the_roll()
+                self._reception.on_connected(now_s)
             case Disconnected():
-                self._online = False
+                self._reception.on_disconnected()
             case Enrol():
                 self.roster.enrol(event.card)
             case SetPolicy():
@@ -167,24 +160,11 @@ class Epc:
         if not self.replica.policy.settings.share_positions:
             self.roster.forget_positions()
 
-    def _on_delivered(self, sender: str, payload: bytes, now_s: float) -> None:
-        self._check_sender(sender)
-        try:
-            sender, chunk = intern(sender), published_chunk(payload)  # one copy of a name, in all the books
-        except OtherFormat:
-            self.roster.set_problem(sender, UPGRADE_PROBLEM)
-            raise
-        if (whole := self._inbox.add(sender, chunk, now_s)) is not None:
-            self._on_parcel(Parcel(sender, chunk.parcel, whole), now_s)
-
-    def _check_sender(self, sender: str) -> None:
-        """Refuses a stranger or a revoked car before anything is kept."""
-        if sender not in self.roster.enrolled:
-            self._strangers.log(0, vehicle=sender, problem=STRANGER_PROBLEM)
-            self._replies.answer(sender)
-        self._admission.signing_key(sender)
-
-    def _on_parcel(self, parcel: Parcel, now_s: float) -> None:
+    def _on_arrival(self, parcel: Arrival, now_s: float) -> None:
+        if isinstance(parcel, Unreadable):
+            if parcel.is_other_format:
+                self.roster.set_problem(parcel.sender, UPGRADE_PROBLEM)
+            raise Refused(parcel.reason)
         opened: ToEpc = unpack_one_of(parcel.data, ToEpc)
         if isinstance(opened, ContributionParcel):
             self._admission.on_contribution(self.round, parcel.sender, parcel.key, opened.contribution, now_s)
@@ -201,17 +181,6 @@ class Epc:
                 self._on_report(sender, unpack(body, Report), now_s)
             except Refused as refusal:
                 self.drops.count(refusal)
-
-    def _why_deaf(self) -> str | None:
-        """What the EPC needs before it can hear the cars."""
-        if not self._online:
-            return NO_BROKER
-        return self._intake_problem and f"its intake workers: {self._intake_problem}"
-
-    def _call_the_roll(self) -> None:
-        """What was sent while nobody listened is lost, and each car's report finds that out."""
-        if self._why_deaf() is None:
-            self._replies.ask_every_car_to_report()
 
     def _on_keyholder(self, payload: bytes, now_s: float) -> None:
         reply = self.masks.link.on_delivered(payload, self.replica.policy.keyholder, now_s)
@@ -248,7 +217,8 @@ class Epc:
             self._recover_from_restore(*report.proof)
         if now_s - seen.caught_up_at_s >= CATCH_UP_GAP_S and (report.wants is not None or report.fetch):
             seen.caught_up_at_s = now_s
-            self._replies.catch_up(report, sender)
+            if not self._replies.catch_up(report, sender, now_s):
+                self.drops.count(Refused(TOO_MANY_CATCH_UPS))
         self._replies.to_report(report, sender, self._admission.held(self.round))
 
     def _recover_from_restore(self, signed_version: Signed, signed_policy: Signed) -> None:
@@ -259,6 +229,7 @@ class Epc:
         number = signed_version.verify(Version, self._keys.signing_key).number
         if number >= self.replica.version.number and signed_version != self.replica.signed_version:
             self._issuer.go_on_above(number, RESTORED)
+            self._reception.lookout.on_restored(self._now_s)
             self._abandon_round(self._now_s)
 
     def _tick(self, now_s: float) -> None:
@@ -282,11 +253,11 @@ class Epc:
             self._reissue_if_stuck(learning, now_s)
         if self._no_version_is_near(now_s) and self.assessment.vouching.count():
             self._replies.ask_every_car_to_report()  # each car's report gets the news
-        self._inbox.prune(0, now_s)
+        self._reception.tick(now_s)
         self.drops.log_now_and_then(now_s)
         self.roster.save_reports()
         self.assessment.save_scores()
-        self._progress.note(self.round, self._needed, len(learning), self._why_deaf(), self.masks, now_s)
+        self._progress.note(self.round, self._needed, len(learning), self._reception.lack, self.masks, now_s)
 
     def _may_close(self, now_s: float) -> bool:
         may_close = self.round.may_close(self._needed, self.replica.policy.settings.rounds, now_s)

@@ -18,6 +18,8 @@ from fleetlink.transport.transfer import publish
 from fleetlink.wire import content_id, pack
 
 ACKNOWLEDGE_AT_ONCE, ACKNOWLEDGE_GAP_S = 500, 0.05  # so that cars are heard between a large round's answers
+CATCH_UP_BYTES_PER_S = 250e6  # a batch may hold thousands of requests, and all their answers are in memory
+TOO_MANY_CATCH_UPS = "too many cars want a version at once. They will ask again"
 
 
 class Replies:
@@ -32,6 +34,7 @@ class Replies:
         self._out = out
         self._unacknowledged: deque[tuple[bytes, str]] = deque()
         self._acknowledge_at_s = -math.inf
+        self._catch_ups_paid_until_s = -math.inf
         self._fleet_problem = ""
 
     @property
@@ -60,7 +63,10 @@ class Replies:
                 key, sender = self._unacknowledged.popleft()
                 self.answer(sender, Verdict(key, "counted"))
 
-    def catch_up(self, report: Report, sender: str) -> None:
+    def catch_up(self, report: Report, sender: str, now_s: float) -> bool:
+        """False if others have taken this second's bytes."""
+        if self._catch_ups_paid_until_s > now_s + 1:
+            return False
         parcels = []
         if report.fetch and report.vehicle == sender:
             if report.policy < self._replica.policy.serial:
@@ -70,6 +76,9 @@ class Replies:
             parcels.append(whole)
         for parcel in parcels:
             self._send(report.vehicle, sender, parcel)
+        cost_s = sum(map(len, parcels)) / CATCH_UP_BYTES_PER_S
+        self._catch_ups_paid_until_s = max(self._catch_ups_paid_until_s, now_s) + cost_s
+        return True
 
     def to_report(self, report: Report, sender: str, in_open_round: Container[bytes]) -> None:
         """A head pays for what it passes on, so a member is answered only if there is news for it."""

@@ -65,7 +65,7 @@ def deliver(road, to, topic, parcel):
     publish(out, topic, pack(parcel))
     for effect in out.take():
         assert isinstance(effect, Publish)
-        road.tell(to, Delivered(effect.topic, effect.payload))
+        road.deliver(to, Delivered(effect.topic, effect.payload))
 
 
 def send_up(road, name, contribution, signer=None):

@@ -1,18 +1,24 @@
 """A `Road` whose EPC gets the cars' messages from intake workers, in batches that cross as pickles."""
 
 import pickle
+from typing import NamedTuple
 
 from epc_server.core.batches import Batcher
 from epc_server.core.commands import IntakeState
 from epc_server.core.epc import Epc
 from epc_server.runtime.intake.worker import GATHER_S, share_of
+from fleetlink.protocol.effects import Publish
 from fleetlink.protocol.events import Delivered
-from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from tests.support.masked_road import MaskedRoad
 from tests.support.road import Road
 
 COLLECT = object()
+
+
+class ForWorker(NamedTuple):
+    sender: str
+    delivered: Delivered
 
 
 class WithWorkers:
@@ -28,10 +34,11 @@ class WithWorkers:
         self.deal()
         return self._later(GATHER_S, name, COLLECT)
 
-    def connect(self, name):
-        super().connect(name)
-        if name == "epc":
-            self.subscriptions[name].add(topics.up("+"))
+    def carry_out(self, name, effect):
+        """A worker subscribes to the enrolled cars of its share, by name."""
+        super().carry_out(name, effect)
+        if isinstance(effect, Publish) and name in self.subscriptions and effect.topic == topics.up(name):
+            self._later(0.05, "epc", ForWorker(name, Delivered(effect.topic, effect.payload)))
 
     def deal(self):
         """All that the workers held is lost."""
@@ -43,11 +50,13 @@ class WithWorkers:
         if event is COLLECT:
             self.collect()
             self._later(GATHER_S, name, COLLECT)
-        elif name == "epc" and isinstance(event, Delivered) and event.topic != topics.up(KEYHOLDER):
-            sender = event.topic.rpartition("/")[2]
-            self.batchers[share_of(sender, self.workers)].on_delivered(event, self.now_s)
-        else:
+        elif not isinstance(event, ForWorker):
             super().tell(name, event)
+        elif event.sender in self["epc"].roster.enrolled:
+            self.batchers[share_of(event.sender, self.workers)].on_delivered(event.delivered, self.now_s)
+
+    def deliver(self, to, event):
+        self.tell(to, ForWorker(event.topic.rpartition("/")[2], event) if to == "epc" else event)
 
     def collect(self):
         """The workers work side by side, so each batch is made before the EPC has seen the others."""

@@ -123,6 +123,10 @@ class Road:
             self._wakes[name] = core, core.wake_at_s
             self._later(core.wake_at_s - self.now_s + 1e-9, name, Tick())
 
+    def deliver(self, to, event):
+        """As the broker would, but at once."""
+        self.tell(to, event)
+
     def carry_out(self, name, effect):
         match effect:
             case Store():

@@ -126,7 +126,7 @@ class Crew:
             await _together(
                 self._watch(client, workers),
                 *(self._take_batches(actor, core, len(keys)) for actor in actors),
-                *map(_post, actors, self._outboxes),
+                *map(self._post, actors, self._outboxes),
             )
         except IntakeFault as fault:
             self._note(str(fault))  # at once, since closing may take a while
@@ -159,12 +159,14 @@ class Crew:
             if not (again := core.review(batch)):
                 self._driver.tell(batch)
 
-
-async def _post(actor: Any, outbox: asyncio.Queue[tuple[str, bytes]]) -> NoReturn:
-    while True:
-        first = await outbox.get()
-        await _call(actor, "publish", pack([first, *(outbox.get_nowait() for _ in range(outbox.qsize()))]))
-        await asyncio.sleep(POST_EVERY_S)
+    async def _post(self, actor: Any, outbox: asyncio.Queue[tuple[str, bytes]]) -> NoReturn:
+        known = None
+        while True:
+            answers = [await outbox.get(), *(outbox.get_nowait() for _ in range(outbox.qsize()))]
+            if (problem := await _call(actor, "publish", pack(answers))) != known:
+                known = problem
+                self._driver.log.write("broker", problem=problem, connected=True)
+            await asyncio.sleep(POST_EVERY_S)
 
 
 async def _together(*jobs: Coroutine[Any, Any, object]) -> None:

@@ -91,9 +91,11 @@ class IntakeWorker:
         use_sodium()
         return self._batcher.again(order)
 
-    async def publish(self, packed: bytes) -> None:
+    async def publish(self, packed: bytes) -> str | None:
+        """Returns why some are dropped, if they are."""
         for topic, payload in unpack(packed, list[tuple[str, bytes]]):
             self._link.publish(topic, payload)
+        return self._link.problem
 
     async def close(self) -> None:
         self._connection.cancel()

@@ -1,22 +1,25 @@
 """The EPC's core with intake workers, whose batches it reviews and merges."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+from epc_server.core import replies
 from epc_server.core.aggregation import try_merging
-from epc_server.core.commands import IntakeState, SetPolicy
-from epc_server.core.roster import UPGRADE_PROBLEM
+from epc_server.core.commands import IntakeState, Restart, SetPolicy
+from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM
 from epc_server.rules.mean import Mean
 from epc_server.runtime.intake.worker import share_of
 from fleetlink.config.fleet import Aggregation
 from fleetlink.errors import UserError
 from fleetlink.protocol.events import Delivered
-from fleetlink.protocol.messages import Contribution, Receipt
+from fleetlink.protocol.messages import Chunk, Contribution, Receipt, Report, ReportParcel
 from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
 from fleetlink.weights.codec import quantise
-from fleetlink.wire import unpack
-from tests.support.cars import NO_MODEM, SIZE, SMALL, contribution, keys, reasons, receipt, send_up
+from fleetlink.wire import WIRE_FORMAT, pack, unpack
+from tests.support.cars import NO_MODEM, SIZE, SMALL, contribution, deliver, keys, reasons, receipt, send_up
 from tests.support.intake_road import IntakeRoad, MaskedIntakeRoad
 from tests.support.masked_road import MaskedRoad
 from tests.support.records import audit, fleet_of
@@ -135,6 +138,58 @@ def test_an_update_counts_once_though_it_is_sent_again_and_through_two_heads():
     assert versions(road) == versions(plain) != []
 
 
+def test_a_batch_is_made_again_only_once_however_many_second_updates_it_holds():
+    road = switched_off(IntakeRoad(None, SMALL, workers=1), "ab")
+    send_up(road, "a", contribution(road, receipt(road, "a", "a")))
+    road.run(1)
+    for value in range(2, 22):
+        send_up(road, "a", contribution(road, receipt(road, "a", "a"), value=value / 100))
+    send_up(road, "b", contribution(road, receipt(road, "b", "b")))
+    road.run(1)
+    assert list(road["epc"].round.senders.values()) == ["a", "b"]
+    assert road.made_again == 1
+
+
+@pytest.mark.parametrize(("rounds_lost", "within_s"), [(1, 40), (0, 640)])
+def test_a_car_that_the_backup_does_not_know_is_told_so(rounds_lost, within_s):
+    """Soon if a car has shown the EPC that it was restored, and else at the next of its regular looks."""
+    road = IntakeRoad(None, SMALL)
+    road.add("a")
+    road.add("b", 5000)
+    backup = dict(road.stored["epc"])
+    road.add("new", 10_000)
+    if rounds_lost:
+        road.run_to_round(rounds_lost)
+    road.stored["epc"] = backup
+    road.start("epc")
+    told = f"the operator: {STRANGER_PROBLEM}"
+    road.run(within_s, until=lambda: road.events("vehicle_problem"))
+    road.run(2)
+    assert told in road["new"].status(road.now_s)["waiting_for"]
+    road.run(40)
+    assert [line["vehicle"] for line in road.events("vehicle_problem")] == ["new"]
+    assert topics.up("+") not in road.subscriptions["epc"]
+    assert "replayed" not in road["epc"].drops.totals, "the others are heard only through their workers"
+
+
+def test_a_batch_full_of_requests_for_a_version_is_answered_only_in_part(monkeypatch):
+    def ask(names, count):
+        """Returns the cars that get it."""
+        road.published.clear()
+        for name in names:
+            report = Report(
+                name, 9, 9, count, "SE", None, 0, bytes(32), 0, True, False, 0, {}, 0, {}, (), wants=0
+            )
+            deliver(road, "epc", topics.up(name), ReportParcel(keys(road, name).sign(report)))
+        road.run(2)
+        return "".join(each.topic[-1] for _, each in road.published if len(each.payload) > 4 * SIZE)
+
+    road = switched_off(IntakeRoad(None, SMALL, workers=1), "abcde")
+    monkeypatch.setattr(replies, "CATCH_UP_BYTES_PER_S", 2.5 * 4 * SIZE)
+    assert (ask("abcde", 1), ask("de", 2)) == ("abc", "de")
+    assert road["epc"].drops.totals == {replies.TOO_MANY_CATCH_UPS: 2}
+
+
 def test_a_batch_from_before_a_revocation_is_made_again():
     road = switched_off(IntakeRoad(None, SMALL, workers=1), "ab")
     for name in "ab":
@@ -145,6 +200,36 @@ def test_a_batch_from_before_a_revocation_is_made_again():
     assert road["epc"].review(batch) is None
     road.tell("epc", batch)
     assert road["epc"].round.vehicles == {"b"} and road["epc"].drops.totals == {"revoked": 1}
+
+
+@pytest.mark.parametrize(
+    ("order", "counted"),
+    [
+        (lambda epc: Restart(epc.replica.encoder, 0, new_trial=False), set()),
+        (lambda epc: Restart(epc.replica.encoder, 0, new_trial=True), set()),
+        (lambda _: SetPolicy(policy(paused=True)), {"a", "b"}),
+        (lambda _: SetPolicy(policy({"aggregation.rule": "paper"})), {"a", "b"}),
+    ],
+    ids=["rollback", "new trial", "pause", "another rule"],
+)
+def test_an_order_that_comes_while_a_batch_is_made_has_its_usual_effect(order, counted):
+    plain, road = (switched_off(kind(None, SMALL), "ab") for kind in (Road, partial(IntakeRoad, workers=1)))
+    updates = {name: contribution(road, receipt(road, name, name)) for name in "ab"}
+    for name, update in updates.items():
+        send_up(road, name, update)
+    batch = road.batchers[0].next_batch(road["epc"].briefing(), road.now_s)
+    for each in (plain, road):
+        each.tell("epc", order(each["epc"]))
+    for name, update in updates.items():
+        send_up(plain, name, update)
+    while again := road["epc"].review(batch):
+        batch = road.batchers[0].again(again)
+    road.tell("epc", batch)
+    assert road["epc"].round.vehicles == plain["epc"].round.vehicles == counted
+    assert reasons(road, "contribution_refused") == reasons(plain, "contribution_refused")
+    for each in (plain, road):
+        each.run(12)
+    assert road["epc"].replica.version == plain["epc"].replica.version
 
 
 def test_workers_and_the_epc_may_be_lost_at_any_moment():
@@ -165,11 +250,14 @@ def waiting(road):
 
 def test_what_a_worker_cannot_use_is_named_as_without_workers():
     road = switched_off(IntakeRoad(None, SMALL), "abc")
-    road.tell("epc", Delivered(topics.up("a"), b"\x01 from release 0.1"))
+    road.deliver("epc", Delivered(topics.up("a"), b"\x01 from release 0.1"))
+    for index in range(2):
+        road.deliver("epc", Delivered(topics.up("c"), WIRE_FORMAT + pack(Chunk(bytes(12), index, 2, b"?"))))
     send_up(road, "b", contribution(road, receipt(road, "b", "b")), signer="c")
     road.run(1)
     assert road["epc"].roster.account("a").problem == UPGRADE_PROBLEM
     assert reasons(road, "contribution_refused", sender="b") == ["bad signature"]
+    assert road["epc"].drops.totals["chunks do not match their parcel"] == 1
     road.tell("epc", IntakeState("none is left"))
     assert unpack(road.stored["epc"]["waiting_for"], list[str]) == ["its intake workers: none is left"]
 
