@@ -16,7 +16,8 @@ class Lookout:
         self._switch_at_s = math.inf
 
     def on_connected(self, now_s: float) -> None:
-        """A new connection has no subscriptions."""
+        """A core that was built anew, as after `forget`, may take over a connection that listens."""
+        self._out.add(Subscribe(topics.up("+"), False))
         self._switch_at_s = now_s if self._listening else min(self._switch_at_s, now_s + REST_S)
         self._listening = False
 

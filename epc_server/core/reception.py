@@ -38,7 +38,8 @@ class Reception:
     def on_connected(self, now_s: float) -> None:
         self._online = True
         self._out.add(Subscribe(topics.up(KEYHOLDER if self._with_workers else "+")))
-        self.lookout.on_connected(now_s)
+        if self._with_workers:
+            self.lookout.on_connected(now_s)
         self._call_the_roll()
 
     def on_disconnected(self) -> None:
@@ -50,8 +51,8 @@ class Reception:
 
     def on_delivered(self, event: Delivered, now_s: float) -> Arrival | None:
         sender = event.topic.rpartition("/")[2]
-        if self._with_workers and sender in self._roster.enrolled:
-            return None  # the lookout has overheard it, and its worker has it too
+        if self._with_workers and (sender in self._roster.enrolled or sender in topics.SERVERS):
+            return None  # the lookout has overheard what is for a worker
         self.check_sender(sender)
         return receive(self._inbox, event, now_s)
 

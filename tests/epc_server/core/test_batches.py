@@ -8,12 +8,13 @@ import pytest
 from epc_server.core import replies
 from epc_server.core.aggregation import try_merging
 from epc_server.core.commands import IntakeState, Restart, SetPolicy
+from epc_server.core.epc import Epc
 from epc_server.core.roster import STRANGER_PROBLEM, UPGRADE_PROBLEM
 from epc_server.rules.mean import Mean
 from epc_server.runtime.intake.worker import share_of
 from fleetlink.config.fleet import Aggregation
 from fleetlink.errors import UserError
-from fleetlink.protocol.events import Delivered
+from fleetlink.protocol.events import Connected, Delivered
 from fleetlink.protocol.messages import Chunk, Contribution, Receipt, Report, ReportParcel
 from fleetlink.security.masks import KEYHOLDER
 from fleetlink.transport import topics
@@ -164,12 +165,22 @@ def test_a_car_that_the_backup_does_not_know_is_told_so(rounds_lost, within_s):
     road.start("epc")
     told = f"the operator: {STRANGER_PROBLEM}"
     road.run(within_s, until=lambda: road.events("vehicle_problem"))
+    road.tell("epc", Delivered(topics.up(topics.INTAKE_WORKERS[0]), b"probe"))
     road.run(2)
     assert told in road["new"].status(road.now_s)["waiting_for"]
     road.run(40)
     assert [line["vehicle"] for line in road.events("vehicle_problem")] == ["new"]
     assert topics.up("+") not in road.subscriptions["epc"]
     assert "replayed" not in road["epc"].drops.totals, "the others are heard only through their workers"
+
+
+def test_a_core_that_is_built_anew_stops_listening_to_every_car():
+    road = IntakeRoad(None, SMALL)
+    road.run(601)
+    assert topics.up("+") in road.subscriptions["epc"]
+    road.cores["epc"] = Epc(road.keys, road.policy, road.stored["epc"], with_workers=True)
+    road.tell("epc", Connected())
+    assert road.subscriptions["epc"] == {topics.up(KEYHOLDER)}
 
 
 def test_a_batch_full_of_requests_for_a_version_is_answered_only_in_part(monkeypatch):
