@@ -117,7 +117,8 @@ class Epc:
     def _take(self, event: Input | Arrival, now_s: float) -> None:
         match event:
             case Delivered() if event.topic == topics.up(KEYHOLDER):
-                self._on_keyholder(event.payload, now_s)
+                self.masks.on_keyholder(event.payload, now_s)
+                self._tick_at_s = now_s
             case Delivered():
                 if arrival := self._reception.on_delivered(event, now_s):
                     self._on_arrival(arrival, now_s)
@@ -182,17 +183,14 @@ class Epc:
             except Refused as refusal:
                 self.drops.count(refusal)
 
-    def _on_keyholder(self, payload: bytes, now_s: float) -> None:
-        reply = self.masks.link.on_delivered(payload, self.replica.policy.keyholder, now_s)
-        if reply is not None:
-            try:
-                self.masks.open(self.round, reply)
-            except Refused as refusal:
-                self._renew_masks("the round failed", now_s)
-                self._on_failure(refusal)
-            else:
-                self._close_round(now_s)
-        self._tick_at_s = now_s
+    def _unmask_round(self, now_s: float) -> None:
+        try:
+            self.masks.open(self.round)
+        except Refused as refusal:
+            self._renew_masks("the round failed", now_s)
+            self._on_failure(refusal)
+        else:
+            self._close_round(now_s)
 
     def _renew_masks(self, reason: str, now_s: float) -> None:
         self.masks.renew()
@@ -242,7 +240,9 @@ class Epc:
         self._replies.tell_every_car(f"the EPC needs {self.masks.lack}" if self.masks.lack else "")
         self._needed = quorum(sum(is_invited(name, turn) for name in learning), rounds)
         running = self.replica.is_learning
-        if running and (reason := self.masks.why_renew(self.round)):
+        if running and self.masks.is_answered:
+            self._unmask_round(now_s)
+        elif running and (reason := self.masks.why_renew(self.round)):
             self._renew_masks(reason, now_s)
         elif running and self._may_close(now_s):
             if self.replica.version.masking is None:

@@ -236,6 +236,17 @@ def test_masks_go_on_and_off_in_a_running_fleet_and_an_old_doubt_ends():
     assert switch(True, 4) == switch(False, 2) == (4, [])
 
 
+def test_a_pause_holds_a_round_that_the_keyholder_has_been_asked_about():
+    road = fleet()
+    road.run(60, until=lambda: road["epc"].masks.is_sealed)
+    road.order(paused=True)
+    road.run(30)
+    assert road.step == 0
+    road.order(paused=False)
+    road.run(1.5)
+    assert road.step == 1 and not road.events("round_failed")
+
+
 def test_a_power_cut_just_after_the_keyholder_answered_costs_one_round():
     road = fleet(settings={"rounds.quorum": 0.7})
     road.run(60, until=lambda: road.events("unmasked"))

@@ -43,6 +43,7 @@ class Unmasking:
         self._new_steps: dict[str, float] | None = None
         """Set when the next version is to have new terms."""
         self._sealed: Pool | None = None
+        self._reply: Reply | None = None
         self._left_out: dict[str, str] = {}
         self._unadmitted: dict[str, bytes] = {}
         """The cars that were refused, and the admissions that they lack."""
@@ -53,6 +54,10 @@ class Unmasking:
     def is_sealed(self) -> bool:
         """The keyholder has been asked, so the open round can take no more."""
         return self._sealed is not None
+
+    @property
+    def is_answered(self) -> bool:
+        return self._reply is not None
 
     @property
     def holds_rounds(self) -> bool:
@@ -81,6 +86,9 @@ class Unmasking:
         least = policy.settings.rounds.min_vehicles
         self._left_out = self._suspects.left_out(admitted, self._replica.version.doubts, least)
         return admitted - self._left_out.keys()
+
+    def on_keyholder(self, payload: bytes, now_s: float) -> None:
+        self._reply = self.link.on_delivered(payload, self._replica.policy.keyholder, now_s) or self._reply
 
     def on_revoked(self, revoked: Set[str]) -> None:
         self._waiting.drop_those_with(revoked)
@@ -163,13 +171,14 @@ class Unmasking:
         self.link.ask(terms, claims, groups, now_s)
 
     def unseal(self) -> None:
-        self._sealed = None
+        self._sealed = self._reply = None
         self.link.withdraw()
 
-    def open(self, round: Round, reply: Reply) -> None:
+    def open(self, round: Round) -> None:
         """Gives the round the means that the reply unmasks. If this refuses, the round is lost."""
-        pool, self._sealed = self._sealed, None
-        assert pool is not None
+        pool, reply = self._sealed, self._reply
+        assert pool is not None and reply is not None
+        self.unseal()
         version, layout, terms = self._replica.version, self._replica.layout, self._terms
         self._suspects.bar(reply.forged, version.number)
         if reply.refusal:
