@@ -74,7 +74,8 @@ class Segmentation(DenseKind):
         pixels = (
             functional.interpolate(targets[:, None], size, mode="nearest-exact") == classes[:, None, None]
         )
-        shares = functional.avg_pool2d(pixels.float(), 2)
+        pairs = pixels[:, :, ::2].byte() + pixels[:, :, 1::2]  # much quicker than pooling floats
+        shares = (pairs[..., ::2] + pairs[..., 1::2]) / 4
         logs, cells = decoded.contiguous().log_softmax(1), (0, 2, 3)
         true, given = shares.sum(cells), logs.exp()
         weights = (true / true.sum().clamp(min=1) + _RARE_SHARE).rsqrt()

@@ -61,7 +61,8 @@ def relit(images: Tensor) -> Tensor:
         return ((2 * torch.rand(count, values, 1, 1) - 1) * reach).to(images.device)
 
     gain = (spread(_GAIN, 1) + spread(_TINT, channels)).exp()
-    return (images * gain).add_(spread(_LIFT, 1)).clamp_(0, 1)
+    row = torch.empty_like(images[:, :, :1]).copy_(gain)  # a whole row of factors gets a vectorised kernel
+    return (images * row).add_(spread(_LIFT, 1)).clamp_(0, 1)
 
 
 def _placed(views: list[View], images: Tensor, mode: str, blank: float) -> Tensor:
