@@ -17,7 +17,12 @@ _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 def ending_with_us(how: signal.Signals) -> Callable[[], None]:
     """A `preexec_fn`. The kernel sends the signal when the thread that started the child ends."""
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+    return ending_with(os.getpid(), how)
+
+
+def ending_with(parent: int, how: signal.Signals) -> Callable[[], None]:
+    """For a child to call, before or after its exec."""
+    prctl = ctypes.CDLL(None).prctl
 
     def arrange() -> None:
         prctl(_PR_SET_PDEATHSIG, int(how))

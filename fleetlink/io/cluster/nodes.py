@@ -3,12 +3,14 @@
 import asyncio
 import json
 import logging
+import signal
 import sys
 from typing import Any
 
 import dask.config
 from distributed import Scheduler, Worker
 
+from fleetlink.io.children import ending_with
 from fleetlink.io.cluster.joining import Cluster, bracketed
 
 _SETTINGS = {
@@ -52,6 +54,7 @@ async def _serve(node: Any) -> None:
 
 if __name__ == "__main__":
     orders = json.load(sys.stdin)
+    ending_with(orders["parent"], signal.SIGKILL)()
     logging.getLogger("distributed").setLevel(orders["log_level"])
     joined = Cluster(**orders["cluster"])
     asyncio.run(run_worker(joined, orders["worker_host"]) if orders["worker_host"] else run_scheduler(joined))

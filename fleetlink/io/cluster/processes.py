@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
 from fleetlink.errors import UserError
-from fleetlink.io.children import ending_with_us
 from fleetlink.io.cluster.joining import Cluster
 from fleetlink.io.cluster.key import new_key
 from fleetlink.io.extras import require
@@ -58,6 +56,7 @@ class _Node:
     def __init__(self, cluster: Cluster, worker_host: str | None, log_level: int) -> None:
         require("distributed")
         orders = {"cluster": asdict(cluster), "worker_host": worker_host, "log_level": log_level}
+        orders["parent"] = os.getpid()
         self._orders = json.dumps(orders).encode()  # through a pipe, since anyone can read a command line
         self._closed = threading.Event()
         self._starting = threading.Lock()
@@ -84,10 +83,10 @@ class _Node:
 
 
 def _start() -> "subprocess.Popen[bytes]":
+    """With no `preexec_fn`, which can deadlock in the child when several threads start processes."""
     return subprocess.Popen(
         [sys.executable, "-m", "fleetlink.io.cluster.nodes"],
         stdin=subprocess.PIPE,
         env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         start_new_session=True,  # out of reach of the terminal's Ctrl-C
-        preexec_fn=ending_with_us(signal.SIGKILL),
     )

@@ -138,3 +138,16 @@ with local_cluster(1) as cluster, cluster.join() as client:
         parent.send_signal(signal.SIGKILL)
     _, alive = psutil.wait_procs(children, timeout=10)
     assert len(children) == 2 and [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_nodes_start_without_running_python_in_a_fork():
+    """That has deadlocked, on a lock that another thread held at the fork."""
+    code = """
+import os
+from fleetlink.io.cluster.processes import local_cluster
+os.register_at_fork(before=lambda: print("forked"))
+with local_cluster(1) as cluster:
+    cluster.join().close()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
