@@ -27,8 +27,8 @@ def ppm(grey):
     return b"P6 41 29 255\n" + bytes([grey]) * (41 * 29 * 3)
 
 
-IMAGES = gzip.compress(struct.pack(">4I", 0x803, 2, 28, 28) + bytes(2 * 784))
-LABELS = gzip.compress(struct.pack(">2I", 0x801, 2) + b"\5\0")
+IMAGES = gzip.compress(struct.pack(">4I", 0x803, 2, 28, 28) + bytes(2 * 784), mtime=0)
+LABELS = gzip.compress(struct.pack(">2I", 0x801, 2) + b"\5\0", mtime=0)
 TRAINING = {"00014/00002_00000": 3, "00000/00002_00000": 1, "00000/00002_00001": 2}
 FILES = {
     **{name: IMAGES if "images" in name else LABELS for name in fetching.SOURCES["mnist"].md5},

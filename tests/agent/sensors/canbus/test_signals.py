@@ -119,7 +119,7 @@ def test_a_multiplexed_signal_is_read_only_from_the_frames_that_carry_it(tmp_pat
         LOG.lower().encode(),
         LOG.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         LOG.encode("utf-16"),
-        gzip.compress(LOG.encode()),
+        gzip.compress(LOG.encode(), mtime=0),
         f"Monday's drive\n{LOG}(10.02) can0 025#R\n(10.03) can0 00000025#0000\n(10.04) can0 025#F4".encode(),
         b"base hex  timestamps absolute\n 10.0 1 25 Rx d 2 F4 01\n 10.01 1 25 Rx d 2 06 FF\n"
         b" 10.02 1 25 Rx d 2 06 F",
