@@ -14,12 +14,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fleetlink.io.files import write_atomically
 from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE, KEY_FILE
+from fleetlink.security.self_signed import ALWAYS, self_signed
 from fleetlink.security.tls_key import new_tls_key, private_pem
 
 CA_KEY_FILE = "ca.key"
-# Units boot in 1970, and nobody is there to renew. So revocation ends a certificate, and its last date
-# is the one that means no expiry (RFC 5280, 4.1.2.5).
-_ALWAYS = datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)
 LENT_FOR = timedelta(days=1)  # it is shown once, at once; the rest is for a broker whose clock is wrong
 
 
@@ -62,7 +60,7 @@ class Authority:
     def certify(
         self, folder: Path, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str] = ()
     ) -> int:
-        certificate = self._issue(name, key, hosts)
+        certificate = self.issue(name, key, hosts)
         write_atomically(folder / CERTIFICATE_FILE, certificate.public_bytes(Encoding.PEM))
         write_atomically(folder / CA_FILE, self.certificate.public_bytes(Encoding.PEM))
         return certificate.serial_number
@@ -72,12 +70,12 @@ class Authority:
         key, until = new_tls_key(), datetime.now(timezone.utc) + LENT_FOR
         return {
             KEY_FILE: private_pem(key),
-            CERTIFICATE_FILE: self._issue(name, key.public_key(), (), until).public_bytes(Encoding.PEM),
+            CERTIFICATE_FILE: self.issue(name, key.public_key(), (), until).public_bytes(Encoding.PEM),
             CA_FILE: self.certificate.public_bytes(Encoding.PEM),
         }
 
-    def _issue(
-        self, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str], until: datetime = _ALWAYS[1]
+    def issue(
+        self, name: str, key: ec.EllipticCurvePublicKey, hosts: Iterable[str], until: datetime = ALWAYS[1]
     ) -> x509.Certificate:
         addresses = [_address(host) for host in dict.fromkeys(hosts)]
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if addresses else ExtendedKeyUsageOID.CLIENT_AUTH
@@ -93,11 +91,11 @@ class Authority:
 
     def revocation_list(self, serials: Iterable[int]) -> bytes:
         builder = x509.CertificateRevocationListBuilder().issuer_name(self.certificate.subject)
-        builder = builder.last_update(_ALWAYS[0]).next_update(
-            _ALWAYS[1]
+        builder = builder.last_update(ALWAYS[0]).next_update(
+            ALWAYS[1]
         )  # an expired list would lock everyone out
         for serial in serials:
-            entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(_ALWAYS[0])
+            entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(ALWAYS[0])
             builder = builder.add_revoked_certificate(entry.build())
         return builder.sign(self.key, SHA256()).public_bytes(Encoding.PEM)
 
@@ -109,10 +107,8 @@ def mailbox(name: str) -> str:
 
 def nodes_key(hosts: Iterable[str]) -> bytes:
     """For the links among a broker's nodes: a certificate that trusts only itself, and its key."""
-    key, name = new_tls_key(), _name("broker nodes")
     addresses = x509.SubjectAlternativeName([_address(host) for host in hosts])
-    builder = _builder(name, name, key.public_key()).add_extension(addresses, critical=False)
-    return builder.sign(key, SHA256()).public_bytes(Encoding.PEM) + private_pem(key)
+    return self_signed(_name("broker nodes"), addresses, critical=False)
 
 
 def _name(common_name: str) -> x509.Name:
@@ -120,9 +116,9 @@ def _name(common_name: str) -> x509.Name:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, until: datetime = _ALWAYS[1]
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, until: datetime = ALWAYS[1]
 ) -> x509.CertificateBuilder:
-    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), _ALWAYS[0], until)
+    return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), ALWAYS[0], until)
 
 
 def _address(host: str) -> x509.GeneralName:

@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-import secrets
 import shutil
 from pathlib import Path
 
@@ -20,12 +19,13 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.settings import build_settings
 from fleetlink.errors import Refused, UserError
 from fleetlink.io.files import new_folder, write_atomically
+from fleetlink.io.secret_files import new_keys
 from fleetlink.io.store import StateStore
 from fleetlink.io.unit_folder import UnitFolder
 from fleetlink.io.unit_keys import make_keys
 from fleetlink.protocol.policy import Policy
 from fleetlink.security.enrolment import EnrolmentRequest
-from fleetlink.security.identity import EPC, SECRET_BYTES, Card
+from fleetlink.security.identity import EPC, Card
 from fleetlink.weights.layout import Layout
 from fleetlink.wire import NAME_PATTERN, pack, stored_under, unpack
 
@@ -78,7 +78,7 @@ def create_fleet(path: Path, model: ModelSpec, address: BrokerAddress, embedded:
         write_atomically(fleet.settings_file, text.encode())
         write_atomically(fleet.model_file, msgspec.json.encode(model))
         fleet.keys.mkdir(mode=0o700)
-        write_atomically(fleet.secret_file, secrets.token_bytes(SECRET_BYTES), 0o600)
+        new_keys(fleet.secret_file)
         authority = Authority.create(fleet.keys)
         authority.equip(fleet.keys, EPC)
         fleet.broker.mkdir(mode=0o700)

@@ -1,22 +1,20 @@
 """The EPC's part in taking on a keyholder."""
 
-import tempfile
-from pathlib import Path
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from epc_server.admin.certificates import Authority
 from epc_server.folder.fleet import Fleet
 from epc_server.folder.orders import KEYHOLDER_KEY
 from epc_server.keyholder.folder import Invitation
 from epc_server.runtime.server import give_order
-from fleetlink.io.tls import CA_FILE, CERTIFICATE_FILE
 from fleetlink.security.enrolment import EnrolmentRequest
 from fleetlink.security.masks import KEYHOLDER
 
 
 def invite(fleet: Fleet, request: EnrolmentRequest) -> Invitation:
-    with tempfile.TemporaryDirectory() as scratch:
-        Authority.load(fleet.keys).certify(Path(scratch), KEYHOLDER, request.tls_public_key())
-        authority, certificate = (Path(scratch, name).read_text() for name in (CA_FILE, CERTIFICATE_FILE))
+    ours = Authority.load(fleet.keys)
+    chain = ours.certificate, ours.issue(KEYHOLDER, request.tls_public_key(), ())
+    authority, certificate = (each.public_bytes(Encoding.PEM).decode() for each in chain)
     broker = fleet.settings().broker.address
     return Invitation(request.signing_key, fleet.epc_keys().signing_key, broker, authority, certificate)
 

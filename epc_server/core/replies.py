@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from epc_server.core.history import History
-from epc_server.core.masked.unmasking import WHY_LEFT_OUT
+from epc_server.core.masked.unmasking import why_left_out
 from epc_server.core.roster import STRANGER_PROBLEM, Roster
 from epc_server.core.vouching import Vouching
 from fleetlink.protocol.effects import Effects
@@ -109,7 +109,7 @@ class Replies:
         if vehicle is not None and vehicle not in self._roster.enrolled:
             return STRANGER_PROBLEM
         account = self._roster.account(vehicle or "")
-        left_out = account.refusal if account.refusal in WHY_LEFT_OUT else ""  # a member gets no verdict
+        left_out = why_left_out(account.refusal)  # a member gets no verdict
         return account.problem or left_out or self._fleet_problem
 
     def _signed(self, vehicle: str | None, *verdicts: Verdict, **more: Any) -> bytes:

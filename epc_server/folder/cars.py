@@ -8,7 +8,7 @@ from typing import Any
 
 from epc_server.core import reliability, tally
 from epc_server.core.absence import why_missed
-from epc_server.core.masked.unmasking import WHY_LEFT_OUT
+from epc_server.core.masked.unmasking import why_left_out
 from epc_server.core.reliability import Strikes
 from epc_server.core.roster import LATELY_S, Account
 from epc_server.core.tally import Tally
@@ -54,10 +54,7 @@ class Cars:
             if not (car := self.brief[name])["revoked"]:
                 silent_s, base = car["heard_s_ago"] or 0, self._replica.version.number
                 report, account, _ = self._unpacked(name)
-                left_out = (
-                    account.refusal if account.refusal in WHY_LEFT_OUT else ""
-                )  # others may be long past
-                car["missing"] = why_missed(report, left_out, base, silent_s, round_s)
+                car["missing"] = why_missed(report, why_left_out(account.refusal), base, silent_s, round_s)
 
     def described(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         return {name: self.brief[name] | self._details(name) for name in names}

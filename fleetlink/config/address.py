@@ -8,6 +8,10 @@ DEFAULT_PORT = 8883
 CLUSTERED = "mqtts+cluster://"
 
 
+def bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
 class BrokerAddress(NamedTuple):
     host: str
     port: int
@@ -52,5 +56,5 @@ class BrokerAddress(NamedTuple):
         return self.nodes or (self.host,)
 
     def __str__(self) -> str:
-        hosts = ",".join(f"[{host}]" if ":" in host else host for host in self.hosts)
+        hosts = ",".join(map(bracketed, self.hosts))
         return f"{CLUSTERED if self.nodes else 'mqtts://'}{hosts}:{self.port}"

@@ -29,7 +29,11 @@ ROOM_FOR_LATE = 1.5  # updates that a sum can hold, for each car
 NOT_ADMITTED = "the keyholder has not admitted this car's mask card"
 NO_KEYHOLDER = "a keyholder: enrol one with `epc-server keyholder enroll`"
 AWAY = "the keyholder, which does not answer"
-WHY_LEFT_OUT = (NOT_ADMITTED, SUSPECTED, DOUBTED, BARRED)
+
+
+def why_left_out(refusal: str) -> str:
+    """A car's last refusal, if it keeps the car out of the sums. Any other may be long past."""
+    return refusal if refusal in (NOT_ADMITTED, SUSPECTED, DOUBTED, BARRED) else ""
 
 
 class Unmasking:
@@ -124,12 +128,9 @@ class Unmasking:
         terms, aggregation = version.masking, self._replica.policy.settings.aggregation
         steps, self._new_steps = self._new_steps, None
         if steps is None:
-            begins_lineage = terms is not None and version.lineage == version.number
-            return (
-                replace(version, masking=terms and replace(terms, since=version.number))
-                if begins_lineage
-                else version
-            )
+            if terms is None or version.lineage != version.number:
+                return version
+            return replace(version, masking=replace(terms, since=version.number))
         if not aggregation.masked or self.link.session is None:
             return replace(version, masking=None)
         terms = MaskTerms(self.link.session, aggregation.least_group, self._bits(), steps, version.number)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fleetlink.config.address import bracketed
 from fleetlink.errors import UserError
 from fleetlink.io.cluster.key import read_key
 
@@ -97,7 +98,3 @@ def one_host(host: str) -> str:
     if any(ipaddress.ip_address(each).is_unspecified for each in found):
         raise UserError(f"{host} means every address. Give the one by which the other machines reach it.")
     return host
-
-
-def bracketed(host: str) -> str:
-    return f"[{host}]" if ":" in host else host

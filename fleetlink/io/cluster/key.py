@@ -4,29 +4,20 @@ Dask runs whatever code a peer sends. So the fleet's CA, which vouches for every
 and a key for each machine would keep no machine from another's.
 """
 
-from datetime import datetime
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from fleetlink.errors import UserError
-from fleetlink.security.tls_key import new_tls_key, private_pem
+from fleetlink.security.self_signed import self_signed
 
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "vehicle-agent Dask cluster")])
-_ALWAYS = datetime(1970, 1, 1), datetime(9999, 12, 31, 23, 59, 59)  # a key ends by being replaced
 _MAX_BYTES = 1 << 14  # twenty times a real one
 
 
 def new_key() -> str:
-    key = new_tls_key()
-    certificate = (
-        x509.CertificateBuilder(_NAME, _NAME, key.public_key(), x509.random_serial_number(), *_ALWAYS)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .sign(key, SHA256())
-    )
-    return (certificate.public_bytes(Encoding.PEM) + private_pem(key)).decode()
+    return self_signed(_NAME, x509.BasicConstraints(ca=False, path_length=None), critical=True).decode()
 
 
 def read_key(path: Path) -> str:

@@ -10,8 +10,9 @@ from typing import Any
 import dask.config
 from distributed import Scheduler, Worker
 
+from fleetlink.config.address import bracketed
 from fleetlink.io.children import ending_with
-from fleetlink.io.cluster.joining import Cluster, bracketed
+from fleetlink.io.cluster.joining import Cluster
 
 _SETTINGS = {
     "scheduler.http.routes": [],
