@@ -127,7 +127,8 @@ class Learner:
         if brought := self._offline.brought_back(may_send and not self.has_trained):
             self._code(base, brought, partial(self._offline.on_sent, base.version.number))
         elif may_train and self.is_due and not (may_publish and self._serving.has_new_orders):
-            self._start(base, self._job(conditions, now_s), self._on_update_trained)
+            job = replace(self._job(conditions, now_s), lead=replica.lead)
+            self._start(base, job, self._on_update_trained)
         elif may_publish and self._serving.is_due(conditions, now_s):
             self._start(base, replace(self._job(conditions, now_s), purpose=PublishOnly()), self._on_scored)
         elif may_train and self._offline.round_is_due(now_s):

@@ -14,7 +14,6 @@ from fleetlearn.privacy.eligibility import trains_only_the_encoder
 from fleetlearn.samples import Joined
 from fleetlearn.training.train import OTHER_ENCODER, LocalState, train_round
 from fleetlink.protocol.jobs import TrainJob, TrainResult
-from fleetlink.protocol.release import changes_between, with_changes
 from fleetlink.weights.layout import Parts
 
 
@@ -43,14 +42,13 @@ def run_job(
         return TrainResult(problem=OTHER_ENCODER), state
     network.load_encoder(inputs.frozen | job.encoder)
     solo = state.solo if job.solo and state.local.trial == job.trial else {}
-    start = job.encoder | solo
-    result, local = _train(replace(job, encoder=start), state.local, inputs)
+    start = job.start() | solo
+    result, local = _train(replace(job, encoder=start, lead={}), state.local, inputs)
     if result.problem:
         return result, state
-    trained = result.parts
+    trained, result = result.parts, replace(result, parts=job.moved(start, result.parts))
     if job.solo:
         solo = solo | trained
-        result = replace(result, parts=_moved(job, start, trained))
     models, errors = dict(state.models), {}
     for task in job.model.tasks:
         with kept_on_the_unit(task) if job.privacy else nullcontext():
@@ -75,9 +73,3 @@ def _train(job: TrainJob, local: LocalState, inputs: JobInputs) -> tuple[TrainRe
     return private_round(
         job, local, samples, inputs.seed, inputs.entropy, device=device, keep_going=keep_going
     )
-
-
-def _moved(job: TrainJob, start: Parts, trained: Parts) -> Parts:
-    """The fleet's encoder, moved as the car's own has."""
-    moved = with_changes(job.encoder, changes_between(start, trained, job.layout), job.layout)
-    return {name: moved[name] for name in trained}

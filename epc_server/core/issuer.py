@@ -143,12 +143,15 @@ class Issuer:
         limits = self._limits(closed)
         # The first version's clip is loose, because no update had been seen. This bounds that round too.
         mean = clipped(mean, limits)
-        changes = dict(mean)
+        changes, lead = dict(mean), replica.lead
+        lag = settings.aggregation.lag_at(replica.version.step + 1)
         for part in mean:
             if replica.layout.parts[part].kind == "weights":
                 state = unpack_parts(states[part]) if part in states else {}
                 change, state = optimizer.step(mean[part], state)
-                changes[part], states[part] = np.asarray(change, np.float32), pack_parts(state)
+                # So that the next version and its lead add up to this one, its lead and the change.
+                changes[part] = (np.asarray(change, np.float32) + lead.get(part, 0)) / np.float32(1 + lag)
+                states[part] = pack_parts(state)
         delta, residual = encode_parts(changes, self._memory.residual, replica.layout, settings.codec)
         encoder = apply_delta(replica.encoder, delta, replica.layout)
         for part in delta:
@@ -166,6 +169,7 @@ class Issuer:
                 number=replica.version.number + 1,
                 step=replica.version.step + 1,
                 clip=clip,
+                lag=lag,
                 evidence_caps=caps,
                 learnt=self._learnt(closed),
             ),

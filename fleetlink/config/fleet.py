@@ -9,6 +9,7 @@ from fleetlink.config.settings import Count, NotNegative, Positive, Section, Sha
 from fleetlink.config.training import Training
 from fleetlink.weights.codec import Codec
 
+_ROUNDS_PER_LAG = 5
 _BUILT_IN = {
     "rule": ("mean", "paper", "median", "trimmed_mean"),
     "optimizer": ("fedavg", "momentum", "fedadam"),
@@ -58,6 +59,9 @@ class Aggregation(Section, frozen=True):
     """The `momentum` optimiser's β. It falls to 0 as the late share of a round grows from a fifth to all."""
     server_rate: Positive | None = None
     """The server's learning rate. Unset, it is 1, or 0.01 for `fedadam`."""
+    averaging: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.0
+    """Versions are a [moving average](methods.md#averaged-versions) of what the optimiser makes, and trail it
+    by this many rounds. 0 turns it off, and so does the rule `paper`."""
     clip_ratio: NotNegative = 1.5
     """Updates are cut to this many times the last round's median norm. 0 turns clipping off."""
     trim: Annotated[float, msgspec.Meta(ge=0, lt=0.5)] = 0.2
@@ -79,6 +83,10 @@ class Aggregation(Section, frozen=True):
             msgspec.structs.force_setattr(self, key, name)
         if self.masked and self.rule != "mean":
             raise ValueError(f"rule = {self.rule} must read each update, so with masked it can only be mean")
+
+    def lag_at(self, step: int) -> float:
+        """It grows from 0, since the first rounds learn too fast for their average to be of use."""
+        return 0.0 if self.rule == "paper" else min(self.averaging, step / _ROUNDS_PER_LAG)
 
     @property
     def optimizer_name(self) -> str:

@@ -7,6 +7,7 @@ from fleetlink.config.model_spec import ModelSpec
 from fleetlink.config.privacy import Privacy, Spent
 from fleetlink.config.training import Training
 from fleetlink.protocol.messages import LabelCheck, Version
+from fleetlink.protocol.release import changes_between, with_changes
 from fleetlink.protocol.serving import Pick, Score, Served, Vouched
 from fleetlink.weights.layout import Layout, Parts
 
@@ -74,16 +75,31 @@ class TrainJob:
     serving: ServingOrders = field(default_factory=ServingOrders)
     solo: bool = False
     """The car's labels are in dispute, so it trains and serves an encoder of its own."""
+    lead: Parts = field(default_factory=dict)
+    """From the encoder, which is served, to the weights that are trained."""
 
     @property
     def trains(self) -> bool:
         return not isinstance(self.purpose, PublishOnly)
 
+    def start(self) -> Parts:
+        """Where training starts."""
+        return with_changes(self.encoder, self.lead, self.layout)
+
+    def moved(self, start: Parts, trained: Parts) -> Parts:
+        """The encoder's trained parts, moved as far as training has moved them from `start`."""
+        changes = changes_between(start, trained, self.layout)
+        moved = with_changes(self.encoder, changes, self.layout)
+        return {
+            name: part if start[name] is self.encoder[name] else moved[name] for name, part in trained.items()
+        }
+
 
 @dataclass(frozen=True)
 class TrainResult:
     parts: Parts = field(default_factory=dict)
-    """The new values of the parts that were trained. Empty without data, or if the job only publishes."""
+    """The job's encoder as training has moved it: only the trained parts. Empty without data, or if the job
+    only publishes."""
     scores: dict[str, Score] = field(default_factory=dict)
     """Of the job's version, by task."""
     problem: str | None = None

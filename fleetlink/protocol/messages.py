@@ -90,6 +90,8 @@ class Version(Message, frozen=True):
     """A hash of the receipts counted in it, and of all versions before. None in a fleet's first."""
     masking: MaskTerms | None = None
     """With `aggregation.masked`, once the keyholder has been heard."""
+    lag: Annotated[float, Meta(ge=0)] = 0.0
+    """Above 0 it is an average, and learning goes on from this many of its deltas ahead of it."""
 
     def has_learnt(self, task: str) -> bool:
         return self.step > 0 and (self.learnt is None or task in self.learnt)

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fleetlink.protocol.effects import Effects
 from fleetlink.protocol.encoder_store import EncoderStore, checkpoint
-from fleetlink.protocol.messages import PolicyParcel, Version
+from fleetlink.protocol.messages import PolicyParcel, Release, Version
 from fleetlink.protocol.policy import Policy, PolicyStore
 from fleetlink.protocol.release import whole_release
 from fleetlink.security.identity import Signed
+from fleetlink.weights.codec import decode_parts
 from fleetlink.weights.layout import Layout, Parts
-from fleetlink.wire import Stored, pack
+from fleetlink.wire import Stored, pack, unpack
 
 
 def first_state(layout: Layout, version: Signed, encoder: Parts, policy: Signed) -> dict[str, bytes]:
@@ -60,6 +63,15 @@ class Replica:
     @property
     def newest_delta(self) -> bytes | None:
         return self._encoders.deltas[-1][1] if self._encoders.deltas else None
+
+    @property
+    def lead(self) -> Parts:
+        """From an averaged version's weights to those that are trained. A whole copy does not tell it."""
+        if not (self.version.lag and self.newest_delta):
+            return {}
+        changes = decode_parts(unpack(self.newest_delta, Release).parts, self.layout)
+        lag, parts = np.float32(self.version.lag), self.layout.parts
+        return {name: lag * change for name, change in changes.items() if parts[name].kind == "weights"}
 
     @property
     def is_learning(self) -> bool:

@@ -75,11 +75,12 @@ class Adapter:
         car = replace(
             self._car(kept), samples=samples, round=job.step, training=job.training, seed=inputs.seed
         )
-        call, shared = "train" if job.trains else "adapt", shaped(job.encoder, self.layout)
+        start = job.start()
+        call, shared = "train" if job.trains else "adapt", shaped(start, self.layout)
         try:
             with self._calling(f"{call} on {self.car} in round {job.step + 1}"), seeded(inputs.seed, call):
                 update = getattr(self.method, call)(car, shared)
-                parts = flattened(update, self.layout) if job.trains else {}
+                parts = job.moved(start, flattened(update, self.layout)) if job.trains else {}
         except Diverged as error:
             advice = "Lower training.learning_rate, or the weights in method_options"
             return TrainResult(problem=f"training diverged: {error}. {advice}"), kept
