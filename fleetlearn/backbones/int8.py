@@ -1,4 +1,4 @@
-"""Turns a traced network of convolutions, batch norms, ReLUs and sums into 8-bit arithmetic.
+"""Turns a traced network of convolutions, batch norms, ReLUs or ReLU6s, and sums into 8-bit arithmetic.
 
 It needs no frames: a batch norm says how its output is spread (Nagel et al., 2019, arXiv:1906.04721).
 """
@@ -15,6 +15,7 @@ from fleetlearn.backbones.nodes import Nodes
 _DEVIATIONS = 5.0  # from a channel's mean, beyond which its values are clipped
 _LARGEST_WEIGHT = 64  # without VNNI, x86 sums two products of a byte and a weight in 16 bits
 _EPSILON = 1e-5  # of torch's batch norm
+_CEILINGS = {"Relu": np.inf, "Clip": 6.0}  # torch writes ReLU6 as Clip
 Values = NDArray[np.float64]
 
 
@@ -26,10 +27,13 @@ class _Spread:
     variance: Values
     has_relu: bool = False
     """If so, the others are those before it."""
+    ceiling: float = np.inf
+    """Of its ReLU."""
 
     def bounds(self) -> tuple[Values, Values]:
         reach = _DEVIATIONS * np.sqrt(self.variance)
-        return np.minimum(self.mean - reach, 0) * (not self.has_relu), np.maximum(self.mean + reach, 1e-6)
+        low = np.minimum(self.mean - reach, 0) * (not self.has_relu)
+        return low, (self.mean + reach).clip(1e-6, self.ceiling)
 
     def expected(self) -> Values:
         if not self.has_relu:
@@ -85,10 +89,11 @@ class _Writer(Nodes):
                 norm = reader[node.output[0]]
                 gamma, beta, mean, variance = (stored[name] for name in norm.input[1:])
                 factor = gamma / np.sqrt(variance + _EPSILON)
-                has_relu = reader[norm.output[0]].op_type == "Relu"
+                ceiling = _CEILINGS.get(reader[norm.output[0]].op_type)
+                has_relu = ceiling is not None
                 name = (reader[norm.output[0]] if has_relu else norm).output[0]
                 self._folded[name] = stored[node.input[1]] * factor[:, None, None, None], beta - mean * factor
-                self._spreads[name] = _Spread(beta, variance * factor**2, has_relu)
+                self._spreads[name] = _Spread(beta, variance * factor**2, has_relu, ceiling or np.inf)
                 self.makers[name], self._summed[name] = node, [name]
             elif node.op_type == "Add":
                 name, (a, b) = node.output[0], (self._spreads[each] for each in node.input)
@@ -100,6 +105,8 @@ class _Writer(Nodes):
     def _gain(self, name: str) -> Values:
         """Gives a weak channel finer steps than a strong one. Tensors that are summed have the same."""
         size = np.abs([self._spreads[each].bounds() for each in self._summed[name]]).max((0, 1))
+        if self._spreads[name].ceiling < np.inf:
+            return np.ones(len(size))  # the range's end must be the ceiling, in every channel
         # The root shares the unevenness with the next weights (Xiao et al., 2023, arXiv:2211.10438).
         gain: Values = np.sqrt(np.maximum(size / np.median(size), 0.25))
         return gain

@@ -4,12 +4,16 @@ import os
 
 from torch import nn
 
+from fleetlearn.backbones.efficientnet import EfficientNetLite
 from fleetlearn.backbones.mobilenet import MobileNetV4
 from fleetlearn.backbones.resnet import ResNet18
 
-DEFAULT = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+DEFAULT = "timm/efficientnet_lite0.ra_in1k"
+_SMALL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+IN_8_BITS = DEFAULT, _SMALL
 _NAMED: dict[str, tuple[type[nn.Module], str]] = {  # with the revision, so that the weights never change
-    DEFAULT: (MobileNetV4, "331fb803779522b685cf942e15f914fb6741c1eb"),
+    _SMALL: (MobileNetV4, "331fb803779522b685cf942e15f914fb6741c1eb"),
+    DEFAULT: (EfficientNetLite, "29046ba6cc39eacfd5c7e6ffc1ae6188cfaa7609"),
     "timm/resnet18.a1_in1k": (ResNet18, "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
 }
 _FILE = "model.safetensors"

@@ -14,7 +14,7 @@ from torch import nn
 from fleetlearn.backbones.adapter import adapt
 from fleetlearn.backbones.frozen import INPUT, Graph
 from fleetlearn.backbones.int8 import to_int8
-from fleetlearn.backbones.sources import DEFAULT, download, named_network
+from fleetlearn.backbones.sources import DEFAULT, IN_8_BITS, download, named_network
 from fleetlearn.backbones.standardising import standardised
 from fleetlearn.backbones.trained import TorchBackbone, as_maps
 from fleetlearn.models.freezing import freeze
@@ -77,7 +77,7 @@ def source_graph(part: PartSpec) -> Graph:
     if not all(tensor.isfinite().all() for tensor in state):
         raise ValueError("its weights hold NaN or infinity")
     values = sum(tensor.numel() for tensor in state)
-    if name == DEFAULT and part.int8:
+    if name in IN_8_BITS and part.int8:
         return Graph(*_in_8_bits(module, part), values)
     return adapt(_traced(module, part), part)._replace(values=values)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from fleetlearn.backbones.mobilenet import MobileNetV4
+from fleetlearn.backbones.sources import DEFAULT, named_network
 from fleetlearn.models.network import Network
 from fleetlearn.models.pyramid import Pyramid
 from fleetlink.config.model_spec import ModelSpec
@@ -28,7 +28,7 @@ def plain_network(model: ModelSpec) -> Network:
     network = Network(model)
     for name, part in network.parts.items():
         if isinstance(part, Pyramid):
-            part.backbone = MobileNetV4()
+            part.backbone = named_network(DEFAULT)
             for task in network.tasks.values():
                 if task.spec.part == name:
                     task.encoder.backbone = part.backbone

@@ -10,7 +10,6 @@ from torch import nn
 
 from fleetlearn.backbones import sources
 from fleetlearn.backbones.frozen import session_for
-from fleetlearn.backbones.mobilenet import MobileNetV4
 from fleetlearn.backbones.resnet import ResNet18
 from fleetlearn.backbones.trained import TorchBackbone
 from fleetlearn.model_file import load_model
@@ -46,18 +45,25 @@ def misses(part, module, frames):
 
 
 @pytest.mark.long
-def test_the_default_from_the_hub_is_close_to_float_in_8_bits_and_the_same_each_time():
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        (sources.DEFAULT, [0.2, 0.2, 0.3, 0.3]),
+        ("timm/mobilenetv4_conv_small.e2400_r224_in1k", [0.1, 0.15, 0.4, 0.6]),
+    ],
+)
+def test_one_from_the_hub_is_close_to_float_in_8_bits_and_the_same_each_time(name, most):
     digits = load_digits()["digits"][0].x
     frames = digits[:192].reshape(2, 3, 4, 8, 8, 8).transpose(0, 2, 4, 3, 5, 1).reshape(2, 32, 64, 3)
     frames = (frames // 2 + 64).repeat(4, 1).repeat(4, 2)
-    module = MobileNetV4()
-    module.load_state_dict(safetensors.torch.load_file(sources.download(sources.DEFAULT)), strict=False)
-    assert max(misses(PartSpec("pyramid", int8=False), module, frames)) < 1e-3
-    assert np.less(misses(PartSpec("pyramid"), module, frames), [0.1, 0.15, 0.4, 0.6]).all()
+    module, part = sources.named_network(name), PartSpec("pyramid", backbone=name)
+    module.load_state_dict(safetensors.torch.load_file(sources.download(name)), strict=False)
+    assert max(misses(PartSpec("pyramid", backbone=name, int8=False), module, frames)) < 1e-3
+    assert np.less(misses(part, module, frames), most).all()
 
-    graph = backbone.frozen_graph(PartSpec("pyramid"))
+    graph = backbone.frozen_graph(part)
     backbone._standardised_graph.cache_clear()
-    assert backbone.frozen_graph(PartSpec("pyramid")) == graph
+    assert backbone.frozen_graph(part) == graph
     stored = map(numpy_helper.to_array, onnx.load_from_string(graph.content).graph.initializer)
     largest = max(np.abs(each.astype(int)).max() for each in stored if each.dtype == np.int8)
     assert 2 * 255 * largest < 2**15  # or an x86 without VNNI would saturate
