@@ -10,7 +10,7 @@ from fleetlink.config.training import Training
 
 _SQUARES_BETA = 0.99  # a round has few steps
 _EPSILON = 1e-8
-_NEWTON_SCHULZ = 5 * [(3.4445, -4.775, 2.0315)]  # Jordan's coefficients
+_NEWTON_SCHULZ = 3 * [(3.4445, -4.775, 2.0315)]  # Jordan's coefficients. His five steps learnt no more
 _MUON_STEP = 0.5  # its root mean square, as a share of the rate. About what AdamW's steps have
 _MUON_SIDE = 256  # with more rows and more columns, orthogonalising takes longer than the gradient
 
@@ -111,7 +111,7 @@ class Muon(AdamW):
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and singular values near 1."""
+    """With the same singular vectors. Singular values above a fiftieth of its norm come near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
     matrix = matrix / (matrix.norm() + _EPSILON)

@@ -32,7 +32,7 @@ def first_step(optimizer, gradient):
 def test_muon_goes_about_as_far_in_a_faint_direction_as_in_a_strong_one(shape):
     noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(noise.flatten(1), full_matrices=False)
-    gradient = (left * torch.logspace(0, -2, 8) @ right).reshape(shape)
+    gradient = (left * torch.logspace(0, -1.5, 8) @ right).reshape(shape)
     step = first_step("muon", gradient)
     distances = -(left.T @ step.flatten(1) @ right.T).diagonal()
     assert distances.min() > distances.max() / 2 > 0
