@@ -9,15 +9,17 @@ from fleetlink.config.settings import Table, merge, tidy
 
 _SHAPE = (240, 320, 3)
 _LEAST_SIDE = 32
-_TRAINING = {
-    "optimizer": "muon",
-    "steps": 10,
-    "batch_size": 4,
-    "learning_rate": 0.005,
-    "decay": 0.75,  # faster and further than usual, since a regression swings with the rate
-    "decay_floor": 0.05,
-    "weight_decay": 0.01,
+_POLICY = {
+    "training": {
+        "optimizer": "muon",
+        "steps": 10,
+        "batch_size": 4,
+        "learning_rate": 0.005,
+        "weight_decay": 0.01,
+    },
+    "aggregation": {"averaging": 3},
 }
+_STRONG_DECAY = 1.0  # it cut the error of steering by a tenth, but costs masks and boxes
 
 
 def needs_pyramid(tasks: dict[str, TaskSpec], written: Table) -> bool:
@@ -64,6 +66,8 @@ def _on_pyramid(name: str, task: TaskSpec, part: PartSpec, written: Table) -> Ta
         raise ValueError(f"tasks.{name}: {PYRAMID} needs frames with sides of {_LEAST_SIDE} or more")
     if task.decoder is None and "anchors" in kind_class(task.kind).decoders:
         task = replace(task, decoder="anchors")
+    if task.weight_decay is None and kind_class(task.kind).learns_by_heart:
+        task = replace(task, weight_decay=_STRONG_DECAY)
     return task
 
 
@@ -71,6 +75,6 @@ def _policy(written: Table) -> Table:
     """The file's own keys win, however it spells them."""
     policy: Table = {}
     for key, value in written.items():
-        is_training = key.strip().lower().partition(".")[0] == "training"
-        policy = merge(policy, tidy(FleetSettings, {key: value}) if is_training else {key: value})
-    return merge({"training": _TRAINING}, policy)
+        has_defaults = key.strip().lower().partition(".")[0] in _POLICY
+        policy = merge(policy, tidy(FleetSettings, {key: value}) if has_defaults else {key: value})
+    return merge(_POLICY, policy)

@@ -93,3 +93,11 @@ def shuffled_batches(count: int, size: int, random: np.random.Generator) -> Iter
             waiting = np.concatenate([waiting, random.permutation(count)])
         yield waiting[:size]
         waiting = waiting[size:]
+
+
+def drawn_batches(
+    indices: NDArray[np.int64], chances: Array, size: int, random: np.random.Generator
+) -> Iterator[NDArray[np.int64]]:
+    """Endless batches, in which each index comes in proportion to its chance."""
+    while True:
+        yield random.choice(indices, size, p=chances / chances.sum())

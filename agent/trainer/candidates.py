@@ -47,7 +47,8 @@ class Candidates:
             candidate = self._shared(job.encoder | self.solo, own=True) if solo else newest
             # A private car trains on its held-out samples too, and may not tell what it chose by them.
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
-            errors = scoring.errors if scoring and scoring.can_judge and not follows else None
+            judges = scoring and not follows and scoring.can_judge(candidate, held.served, held.best)
+            errors = scoring.errors if scoring and judges else None
             gate = Gate(
                 task, job.serving, cache(self._earlier), errors, kind.chosen_metric, shared and not solo
             )

@@ -29,9 +29,14 @@ class Scoring:
         self._keys: dict[Model, bytes] = {}
         self.known: KnownErrors = {}
 
-    @property
-    def can_judge(self) -> bool:
-        return len(self._samples) >= FEWEST_TO_JUDGE and self._kind.can_judge(self._samples.y)
+    def can_judge(self, *models: Model | None) -> bool:
+        kind, y, metric = self._kind, self._samples.y, self._kind.chosen_metric
+        if len(y) < FEWEST_TO_JUDGE or not kind.can_judge(y):
+            return False
+        if (guess := kind.blind_outputs(y)) is None:
+            return True
+        blind = metric.error(kind.measure(guess, y))
+        return any(metric.error(self.errors(each)) < blind - metric.margin(blind) for each in models if each)
 
     def errors(self, model: Model) -> Errors:
         if model not in self._keys:

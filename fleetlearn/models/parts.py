@@ -41,6 +41,7 @@ def _pyramid(model: ModelSpec, name: str) -> BuiltPart:
     users = source_module(part) if part.trains_backbone else None
     backbone = FrozenBackbone(part.maps) if users is None else TorchBackbone(users, *part.normalisation)
     strides = {task: kind_class(kind).stride for task, kind in part.branches.items()}
+    apart = [task for task, kind in part.branches.items() if kind_class(kind).learns_by_heart]
     with seeded(model.seed, "neck", name):
-        pyramid = Pyramid(backbone, part.maps, strides, **part.options)
+        pyramid = Pyramid(backbone, part.maps, strides, apart, **part.options)
     return BuiltPart(pyramid, users, [] if users is None else freeze(users, part))

@@ -4,7 +4,7 @@ The branches go top-down, as in a feature pyramid (Lin et al., 2017). Their weig
 coarse levels, where a weight costs little time.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ _GRID = (4, 5)  # what a task without a map of its own is told of where things a
 _GRID_STRIDE = 16
 _GRID_CHANNELS = 32
 _GROUPS = 4
+_LEAST_WIDTH = 16
 _MOST_CHANNELS = {4: 32, 8: 48}  # by stride; these maps have many cells
 
 
@@ -26,22 +27,23 @@ class Pyramid(nn.Module):
         backbone: nn.Module,
         maps: Sequence[FeatureMap],
         strides: Mapping[str, int | None],
+        apart: Collection[str],
         width: int = 96,
         depth: int = 1,
     ) -> None:
-        """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond."""
+        """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond.
+
+        The branches in `apart` are half as wide, one block deeper, and have side layers of their own.
+        """
         super().__init__()
-        if width < 16 or width % 16 or depth < 0:
-            raise ValueError("width must be a multiple of 16, and depth 0 or more")
+        if width < _LEAST_WIDTH or width % _LEAST_WIDTH or depth < 0:
+            raise ValueError(f"width must be a multiple of {_LEAST_WIDTH}, and depth 0 or more")
         self.backbone, self.maps, self._tasks = backbone, tuple(maps), list(strides)
-        widths = [min(width, _MOST_CHANNELS.get(each.stride, width)) for each in maps]
-        self.sides = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(each.channels, channels, 1, bias=False), nn.GroupNorm(1, channels))
-            for each, channels in zip(maps, widths, strict=True)
-        )
-        self.branches = nn.ModuleDict(
-            {_key(name): _Branch(maps, widths, stride, depth) for name, stride in strides.items()}
-        )
+        self.sides = nn.ModuleList(_side(each, width) for each in maps)
+        self.branches = nn.ModuleDict()
+        for name, stride in strides.items():
+            size = (max(width // 2, _LEAST_WIDTH), depth + 1) if name in apart else (width, depth)
+            self.branches[_key(name)] = _Branch(maps, stride, *size, name in apart)
         for neck in (self.sides, self.branches):
             neck.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -62,14 +64,18 @@ class PyramidPath(nn.Module):
         self.backbone, self._maps = pyramid.backbone, pyramid.maps
         self._key, branch = _key(task), pyramid.branch(task)
         assert isinstance(branch, _Branch)
-        self.sides = nn.ModuleDict({str(level): pyramid.sides[level] for level in branch.levels})
+        self._levels, shared = branch.levels, () if branch.sides else branch.levels
+        self.sides = nn.ModuleDict({str(level): pyramid.sides[level] for level in shared})
         self.branches = nn.ModuleDict({self._key: branch})
 
     def forward(self, images: Tensor) -> Tensor:
         return self.neck(self.backbone(images))
 
     def neck(self, maps: Sequence[Tensor]) -> Tensor:
-        features: Tensor = self.branches[self._key]([side(maps[int(at)]) for at, side in self.sides.items()])
+        branch = self.branches[self._key]
+        assert isinstance(branch, _Branch)
+        sides = zip(branch.sides or self.sides.values(), self._levels, strict=True)
+        features: Tensor = branch([side(maps[level]) for side, level in sides])
         return features
 
     def example_maps(self, images: Tensor) -> list[Tensor]:
@@ -83,14 +89,24 @@ def _key(task: str) -> str:
     return f"of_{task}"
 
 
+def _channels(level: FeatureMap, width: int) -> int:
+    return min(width, _MOST_CHANNELS.get(level.stride, width))
+
+
+def _side(level: FeatureMap, width: int) -> nn.Module:
+    channels = _channels(level, width)
+    return nn.Sequential(nn.Conv2d(level.channels, channels, 1, bias=False), nn.GroupNorm(1, channels))
+
+
 class _Branch(nn.Module):
     def __init__(
-        self, maps: Sequence[FeatureMap], widths: Sequence[int], stride: int | None, depth: int
+        self, maps: Sequence[FeatureMap], stride: int | None, width: int, depth: int, has_sides: bool
     ) -> None:
         super().__init__()
         finest = min(stride or _GRID_STRIDE, maps[-1].stride)
         self.levels = [level for level in reversed(range(len(maps))) if maps[level].stride >= finest]
-        widths = [widths[level] for level in self.levels]
+        self.sides = nn.ModuleList(_side(maps[level], width) for level in self.levels if has_sides)
+        widths = [_channels(maps[level], width) for level in self.levels]
         self._pools = stride is None
         self.stages = nn.ModuleList()
         for level, channels, finer in zip(self.levels, widths, [*widths[1:], widths[-1]], strict=True):

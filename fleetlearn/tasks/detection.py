@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetlearn.samples import Array, Samples
+from fleetlearn.samples import Array, Samples, drawn_batches
 from fleetlearn.tasks.dense import DenseKind
 from fleetlearn.tasks.metric import Errors
 from fleetlearn.tasks.overlap import MeanAveragePrecision, match_boxes
@@ -86,9 +86,7 @@ class Detection(DenseKind):
         has = np.zeros((len(pool), len(self.spec.classes)), bool)
         has[frames, boxes[frames, rows, CLASS].astype(np.intp)] = True
         factors = (len(pool) / has.sum(0).clip(1)) ** _RARITY
-        chances = (has * factors).max(1).clip(1)
-        while True:
-            yield random.choice(pool, size, p=chances / chances.sum())
+        return drawn_batches(pool, (has * factors).max(1).clip(1), size, random)
 
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         from fleetlearn.tasks import views

@@ -32,6 +32,8 @@ class TaskKind(ABC):
     """A sample's error is its training loss, and `errors` is not asked."""
     stride: ClassVar[int | None] = None
     """The pixels to a cell of the feature map that its decoder takes. None if it takes a vector."""
+    learns_by_heart: ClassVar[bool] = False
+    """It would remember a drive's scenery, so a pyramid gives it a narrow path and a strong weight decay."""
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
@@ -177,6 +179,10 @@ class TaskKind(ABC):
     def can_judge(self, y: Array) -> bool:
         """Whether held-out samples with these targets can tell a good model from a bad one."""
         return True
+
+    def blind_outputs(self, y: Array) -> Array | None:
+        """The best guess without the inputs. Held-out samples judge only once some model has beaten it."""
+        return None
 
     @property
     def chance_accuracy(self) -> float | None:

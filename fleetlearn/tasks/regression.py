@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from fleetlearn.samples import Array
+from fleetlearn.samples import Array, Samples, drawn_batches
 from fleetlearn.tasks.kind import TaskKind
 from fleetlearn.tasks.metric import Errors, Metric
 from fleetlearn.tasks.targets import Targets
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # Errors below this count as squares, larger ones as they are. In units of half the output's range.
 _HUBER_BETA = 0.1
 _LEAST_SCALE = 1e-4  # or targets that are all 0 would shrink it for ever
+_PER_DEVIATION, _MOST_DEVIATIONS = 3, 3  # so a frame comes at most ten times as often as the usual one
 
 
 class RootMeanSquare(Metric):
@@ -41,6 +44,7 @@ class RootMeanSquare(Metric):
 class Regression(TaskKind):
     metric: ClassVar[Metric] = RootMeanSquare()
     decoders = ("linear", "anchors")
+    learns_by_heart = True
 
     def check(self) -> None:
         if self.spec.classes:
@@ -66,6 +70,17 @@ class Regression(TaskKind):
     @property
     def width(self) -> int:
         return self.spec.outputs * (2 if self._learns_the_scale else 1)
+
+    def batches(
+        self, samples: Samples, size: int, random: np.random.Generator
+    ) -> Iterator[NDArray[np.int64]]:
+        """Frames with unusual values come more often, since most of a drive is straight road."""
+        if not self._is_of_frames:
+            return super().batches(samples, size, random)
+        y = samples.y.astype(np.float64)
+        deviations = np.abs(y - np.median(y, 0)) / y.std(0).clip(_LEAST_SCALE)
+        chances = 1 + _PER_DEVIATION * deviations.clip(max=_MOST_DEVIATIONS).mean(1)
+        return drawn_batches(np.arange(len(y)), chances, size, random)
 
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Nothing is moved or turned, since that would change an angle or a distance."""
@@ -114,6 +129,14 @@ class Regression(TaskKind):
     def errors(self, outputs: Array, y: Array) -> Errors:
         misses = np.abs(outputs.astype(np.float64) - y)
         return np.stack([misses.mean(1), np.square(misses).mean(1)], 1)
+
+    def blind_outputs(self, y: Array) -> Array | None:
+        """On a straight road alone, a model that never steers would be the best."""
+        return np.tile(y.mean(0), (len(y), 1)) if self._is_of_frames else None
+
+    @property
+    def _is_of_frames(self) -> bool:
+        return self.has_fixed_decoder and self.spec.input == "image"
 
     @property
     def _learns_the_scale(self) -> bool:

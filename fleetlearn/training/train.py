@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+import msgspec
 import numpy as np
+from torch import Tensor
 
 from fleetlearn.models.modules import as_user_error, seeded
 from fleetlearn.models.network import Network, TaskState, network_for
 from fleetlearn.samples import Samples
 from fleetlearn.training.optimisers import Optimiser, optimiser_for
+from fleetlink.config.model_spec import TaskSpec
 from fleetlink.config.training import Training
 from fleetlink.errors import UserError
 from fleetlink.protocol.jobs import TrainJob, TrainResult
@@ -101,21 +104,28 @@ def fit_decoder(
 
 def optimisers_for(network: Network, tasks: list[str], training: Training, step: int) -> dict[str, Optimiser]:
     """`local.TASK` for each task's own weights, and `encoder.PART` for each shared part that they use."""
-    rate, specs = training.rate_at(step), network.model.tasks
+    specs = network.model.tasks
     optimisers = {
-        f"local.{task}": optimiser_for(
-            [*network.tasks[task].local.values()], training, rate * specs[task].rate
-        )
+        f"local.{task}": _optimiser([*network.tasks[task].local.values()], [specs[task]], training, step)
         for task in tasks
     }
     for part in sorted(network.trained_by(tasks)):
-        users = [task for task in specs if part in network.trained_by([task])]
+        users = [spec for task, spec in specs.items() if part in network.trained_by([task])]
         weights = network.weights_of(part)
-        own_rate = rate * specs[users[0]].rate if len(users) == 1 else rate
-        optimisers[f"encoder.{part}"] = optimiser = optimiser_for(weights, training, own_rate)
+        optimisers[f"encoder.{part}"] = optimiser = _optimiser(weights, users, training, step)
         if training.prox_mu:
             optimiser.pull_towards(weights, training.pull_at(step))
     return optimisers
+
+
+def _optimiser(weights: list[Tensor], users: list[TaskSpec], training: Training, step: int) -> Optimiser:
+    """Weights that only one task trains follow that task's settings."""
+    if len(users) > 1:
+        return optimiser_for(weights, training, training.rate_at(step))
+    [task] = users
+    if task.weight_decay is not None and training.optimizer != "sgd":
+        training = msgspec.structs.replace(training, weight_decay=task.weight_decay)
+    return optimiser_for(weights, training, training.rate_at(step) * task.rate)
 
 
 def run_steps(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
 
-from fleetlink.config.settings import Count, Positive, Section
+from fleetlink.config.settings import Count, NotNegative, Positive, Section
 from fleetlink.config.sources import SourceName
 
 # Names become file names, topics and setting keys, also where letter case makes no difference.
@@ -51,7 +51,7 @@ class PartSpec(Section, frozen=True):
     std: tuple[Positive, Positive, Positive] | None = None
     """What it then wants them divided by. Unset, ImageNet's."""
     int8: bool = True
-    """The default backbone computes in 8 bits. Others always compute as they are."""
+    """EfficientNet-Lite0 and MobileNetV4 compute in 8 bits. Others always compute as they are."""
     branches: dict[str, str] = field(default_factory=dict)
     """Under `pyramid`: the kind of each task that is to come later. The model's own tasks are added."""
     maps: tuple[FeatureMap, ...] = ()
@@ -130,6 +130,8 @@ class TaskSpec(Section, frozen=True):
     """Multiplies the task's loss, and so its say in the layers that it shares with other tasks."""
     rate: Positive = 1.0
     """Multiplies the learning rate of the weights that only this task trains."""
+    weight_decay: NotNegative | None = None
+    """Under AdamW and Muon, replaces `training.weight_decay` for those weights."""
     reconstruct: bool = False
     """Adds a local decoder that rebuilds the encoder's input, with a mean-squared error."""
     augment: bool = True

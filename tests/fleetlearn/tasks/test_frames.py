@@ -1,11 +1,14 @@
 """The kinds that take camera frames: their augmentation, and that the defaults learn."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from agent.trainer.inputs import JobInputs
+from agent.trainer.jobs import CarState, run_job
 from agent.trainer.scoring import Scoring
 from fleetlearn.model_file import load_model
 from fleetlearn.models.modules import seeded
@@ -16,6 +19,7 @@ from fleetlearn.tasks.centres import box_loss, surest_boxes
 from fleetlearn.tasks.targets import ANY_CLASS, IGNORED, Boxes
 from fleetlearn.training.train import LocalState, train_round
 from fleetlink.config.model_spec import TaskSpec
+from fleetlink.protocol.jobs import PublishOnly
 from tests.support import toy
 from tests.support.backbones import Stages, pyramid
 
@@ -160,6 +164,48 @@ def test_a_car_sends_only_what_its_tasks_use_and_a_task_has_a_rate_and_a_weight(
     assert heavier == pytest.approx({name: 2 * change for name, change in plain.items()}, rel=1e-2)
 
 
+def test_a_regression_has_a_path_of_its_own_on_which_weights_decay_strongly(tmp_path):
+    x, y = squares(8)
+
+    def trained(keys, optimizer):
+        model = model_with(
+            tmp_path, f"[tasks.mask]\n{KINDS['mask']}\n[tasks.place]\n{KINDS['place']}\n{keys}"
+        )
+        job = toy.job(model, steps=1, optimizer=optimizer, learning_rate=0.01, weight_decay=0)
+        parts = train_round(job, LocalState(), {"place": ArraySamples(x, y["place"])}, 0)[0].parts
+        [(name, values)] = parts.items()
+        return values, job.encoder[name]
+
+    (usual, first), (without, _) = (trained(keys, "muon") for keys in ("", "weight_decay = 0"))
+    assert without - usual == pytest.approx(0.01 * first, abs=1e-6)
+    assert np.array_equal(*(trained(keys, "sgd")[0] for keys in ("", "weight_decay = 0")))
+
+
+@pytest.mark.parametrize("bend", [0.4, -400, 1e30])
+def test_the_bends_of_a_straight_drive_come_ten_times_as_often_in_any_unit(bend):
+    y = np.float32([[bend]] * 5 + [[0]] * 95)
+    batches = kind("regression", decoder="anchors").batches(
+        ArraySamples(y, y), 5000, np.random.default_rng(0)
+    )
+    assert (next(batches) < 5).mean() == pytest.approx(50 / 145, abs=0.03)
+
+
+def test_held_out_frames_of_a_straight_road_do_not_judge_steering(tmp_path):
+    """Or the car would keep an early model that never steers."""
+    model, (x, y) = model_with(tmp_path, f"[tasks.place]\n{KINDS['place']}"), squares(200)
+    job, samples = toy.job(model, **model.policy["training"]), {"place": ArraySamples(x, y["place"])}
+    for step in range(10):
+        result, _ = train_round(replace(job, step=step), LocalState(), samples, step)
+        job = replace(job, round=step + 1, step=step + 1, encoder=job.encoder | result.parts)
+
+    def why(frames):
+        inputs = JobInputs(samples, {"place": ArraySamples(x[frames], y["place"][frames])}, 0, os.urandom)
+        return run_job(replace(job, purpose=PublishOnly()), CarState(), inputs)[0].served["place"].why
+
+    assert why(np.arange(12)) == "accepted"
+    assert why(np.argsort(np.abs(y["place"][:, 0]))[:12]) == "unjudged"
+
+
 def test_a_box_keeps_its_class_when_the_list_is_reordered(tmp_path):
     first = model_with(tmp_path, f"[tasks.boxes]\n{KINDS['boxes']}")
     second = model_with(
@@ -188,5 +234,5 @@ def test_scoring_holds_few_frames_at_a_time_and_fewer_with_many_classes(tmp_path
     model = model_with(tmp_path, f'[tasks.mask]\nkind = "segmentation"\nclasses = {classes}')
     network = Network(model)
     network.load_encoder(toy.job(model).encoder)
-    assert Scoring(network, "mask", Watched(x, y["mask"]), {}).can_judge
+    assert Scoring(network, "mask", Watched(x, y["mask"]), {}).can_judge()
     assert sum(taken) == 256 and max(taken) == 18
