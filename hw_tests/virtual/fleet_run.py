@@ -27,6 +27,7 @@ from hw_tests.virtual.world import BENCH, World
 BOOT_SPREAD_S = 2.0
 METER_EVERY_S = 10.0
 LAST_VERSION_S = 60.0  # for the last version to reach every car
+LAST_VOUCHING_S = 15.0  # for the judges' reports on it, and the EPC's word to the cars that follow them
 STALL_ROUNDS = 10
 _NO_UPDATE = "no car has trained an update since"
 
@@ -88,6 +89,13 @@ class FleetRun:
         )
 
     @property
+    def _may_yet_be_vouched_for(self) -> bool:
+        cores = (host.core for host in self.world.cars.values() if host.core)
+        served = (each for core in cores for each in core.serving.served.values())
+        follows = any(each.why == "vouched" and each.round != self.version.number for each in served)
+        return follows and self.clock.now_s - self._version_s < LAST_VOUCHING_S
+
+    @property
     def problem(self) -> str | None:
         """Why the run cannot reach its last round."""
         scenario, rounds = self.plan.scenario, self.plan.settings.rounds
@@ -104,7 +112,8 @@ class FleetRun:
         if scenario.duration_s and now_s >= scenario.duration_s:
             return True
         if self.round >= scenario.rounds:
-            return not (self.cars_behind or self._is_publishing) or now_s - self._version_s >= LAST_VERSION_S
+            is_settling = self.cars_behind or self._is_publishing or self._may_yet_be_vouched_for
+            return not is_settling or now_s - self._version_s >= LAST_VERSION_S
         return self.problem is not None
 
     def advance(self) -> None:

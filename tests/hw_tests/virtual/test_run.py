@@ -182,3 +182,9 @@ def test_a_car_whose_data_shifts_takes_up_the_other_cars_task(road, tmp_path):
     first, *_, last = events(tmp_path, "test", task="parity")
     assert "car01" not in first["cars"]
     assert last["cars"]["car01"] == last["cars"]["car02"]
+
+
+def test_a_run_ends_only_when_a_car_without_data_has_heard_the_last_verdict(road, tmp_path):
+    run(tmp_path, road, "without_data=1")
+    last = events(tmp_path, "model_served", node="car04", task="digits")[-1]
+    assert (last["round"], last["why"]) == (3, "vouched")
