@@ -25,34 +25,56 @@ def _values(key: str, *values: object) -> list[Candidate]:
 
 
 _RATES = [Candidate(f"rate-x{rate:g}", rate=rate) for rate in (0.5, 1, 2)]
-# Under AdamW and Muon a pull competes with gradients of whatever size, so its candidates lie far apart.
-METHODS: dict[str, tuple[tuple[str, ...], list[Candidate]]] = {
-    "ours": (("method=en-hmtfl",), _RATES),
-    "ours-dfp": (
+# The best that was found for `vision` with SGD, and without the product's average of versions.
+_SGD = (
+    "epc.training.optimizer=sgd",
+    "epc.training.learning_rate=0.04",
+    "epc.training.momentum=0.7",
+    "epc.training.weight_decay=0.004",
+    "epc.aggregation.averaging=0",
+)
+
+
+class Entry(NamedTuple):
+    fixed: tuple[str, ...]
+    candidates: list[Candidate]
+    training: tuple[str, ...] = _SGD
+
+
+_FEDEM = Entry(("method=fedem", "method_options.components=2"), _RATES)
+_FEDKD = Entry(
+    ("method=fedkd",),
+    [
+        *_values("method_options.hidden", 1, 0.1),
+        Candidate("hidden-0.1-mentee", ("method_options.hidden=0.1", "method_options.serves=mentee")),
+    ],
+)
+METHODS = {
+    "ours": Entry(("method=en-hmtfl",), _RATES, training=()),
+    "ours-sgd": Entry(("method=en-hmtfl",), _RATES),
+    "ours-dfp": Entry(
         ("method=en-hmtfl", "epc.training.dynamic_prox=true"),
         _values("epc.training.prox_mu", 0.01, 0.1, 1),
     ),
-    "ditto": (("method=ditto",), _values("method_options.pull", 0.1, 1, 10)),
-    "m-fed": (("method=m-fed",), _RATES),  # its pull acts on trained decoders, which `vision` does not have
-    "fedrep": (("method=fedrep",), _values("method_options.head_rate", 0.01, 0.05, 0.25)),
-    "fedem": (("method=fedem", "method_options.components=2"), _RATES),
-    "fd": (("method=fd",), _values("method_options.distill", 0.3, 1, 3)),
-    "fedkd": (
-        ("method=fedkd",),
-        [
-            *_values("method_options.hidden", 1, 0.1),
-            Candidate("hidden-0.1-mentee", ("method_options.hidden=0.1", "method_options.serves=mentee")),
-        ],
-    ),
-    "alone": (("method=alone",), _RATES),
+    "ditto": Entry(("method=ditto",), _values("method_options.pull", 0.1, 1, 10)),
+    "m-fed": Entry(("method=m-fed",), _RATES),  # its pull acts on trained decoders, which `vision` lacks
+    "fedrep": Entry(("method=fedrep",), _values("method_options.head_rate", 0.01, 0.05, 0.25)),
+    "fedem": _FEDEM,
+    "fd": Entry(("method=fd",), _values("method_options.distill", 0.3, 1, 3)),
+    "fedkd": _FEDKD,
+    "alone": Entry(("method=alone",), _RATES),
+    # The two best with the product's training, to show how much of its lead any method could have.
+    "fedem-muon": _FEDEM._replace(training=()),
+    "fedkd-muon": _FEDKD._replace(training=()),
 }
 
 
 def runs(rounds: int) -> list[StudyRun]:
-    usual = ("vehicles=10", f"curve_every={rounds + 1}", "curve_samples=10")
+    fleet = ("vehicles=10", f"curve_every={rounds + 1}", "curve_samples=10")
     tuning = (f"rounds={_tuning_rounds(rounds)}", "score_on=validation")
     tuned, tested = [], []
-    for method, (fixed, candidates) in METHODS.items():
+    for method, (fixed, candidates, training) in METHODS.items():
+        usual = (*fleet, *training)
         tried = [
             StudyRun(
                 f"tune.{method}.{each.name}", "city", (*fixed, *each.settings, *tuning), usual, each.rate
