@@ -66,7 +66,7 @@ def _on_pyramid(name: str, task: TaskSpec, part: PartSpec, written: Table) -> Ta
         raise ValueError(f"tasks.{name}: {PYRAMID} needs frames with sides of {_LEAST_SIDE} or more")
     if task.decoder is None and "anchors" in kind_class(task.kind).decoders:
         task = replace(task, decoder="anchors")
-    if task.weight_decay is None and kind_class(task.kind).learns_by_heart:
+    if task.weight_decay is None and task.decoder == "anchors" and kind_class(task.kind).learns_by_heart:
         task = replace(task, weight_decay=_STRONG_DECAY)
     return task
 

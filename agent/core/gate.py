@@ -14,6 +14,7 @@ from fleetlink.protocol.serving import Pick
 
 FEWEST_TO_JUDGE = 10
 _BLOCKS = 10  # frames of one sign lie side by side and fail together, so the test is on blocks of samples
+_RUINED = 10  # times the error of a model that is no better than a blind guess
 _AS_GOOD = 1 / 3  # the share of the margin by which a new trial may trail the old one, and be served
 
 
@@ -63,6 +64,8 @@ class Gate:
     metric: Metric
     shared: bool = True
     """Whether a version gives every car the same model, so that the fleet can vouch for it."""
+    blind_error: float = math.inf
+    """That of a guess which sees no inputs."""
 
     def choose(self, held: Held, candidate: Model, may_defer: bool = False) -> Choice:
         """With `may_defer`, an ordinary step forward is put off, to spare the disk."""
@@ -143,14 +146,17 @@ class Gate:
         return Choice(Held(candidate, best), "accepted", True)
 
     def _margin(self, old: Errors) -> float:
-        return self.metric.margin(self._error(old))
+        """A model that hardly beats a blind guess may only suit these samples, such as a straight road."""
+        error = self._error(old)
+        margin = self.metric.margin(error)
+        return (_RUINED - 1) * abs(error) if error + margin > self.blind_error else margin
 
     def _clearly_worse(self, new: Errors, old: Errors) -> bool:
         """A paired test on the same samples: worse by two standard errors, and by the margin."""
         now, before = self._error(new), self._error(old)
         if math.isinf(before) or math.isinf(now):
             return now > before
-        if now - before <= self.metric.margin(before):
+        if now - before <= self._margin(old):
             return False
         # The jackknife, since a metric such as mIoU is no mean over samples.
         blocks = np.array_split(np.arange(len(new)), _BLOCKS)

@@ -1,5 +1,6 @@
 """Builds one task's models from the fleet's versions, and puts them before the gate."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -47,11 +48,9 @@ class Candidates:
             candidate = self._shared(job.encoder | self.solo, own=True) if solo else newest
             # A private car trains on its held-out samples too, and may not tell what it chose by them.
             follows = job.serving.mislabelled or (job.privacy and shared and task in job.serving.vouched)
-            judges = scoring and not follows and scoring.can_judge(candidate, held.served, held.best)
-            errors = scoring.errors if scoring and judges else None
-            gate = Gate(
-                task, job.serving, cache(self._earlier), errors, kind.chosen_metric, shared and not solo
-            )
+            errors = scoring.errors if scoring and scoring.can_judge and not follows else None
+            earlier, blind = cache(self._earlier), scoring.blind_error if scoring else math.inf
+            gate = Gate(task, job.serving, earlier, errors, kind.chosen_metric, shared and not solo, blind)
             choice = gate.choose(held, candidate, may_defer)
             if scoring and (newest.trained or shared):
                 result.scores[task] = scoring.score(newest)
@@ -88,7 +87,7 @@ class Candidates:
         """With a decoder of the car's own, which belongs with the encoder that it was trained with."""
         job, own = self.job, isinstance(self.job.purpose, TrainOffline) or bool(self.solo)
         if job.trains and (self.trained or job.privacy) and self.state.weights:
-            weights = self.network.task_weights(self.task, job.encoder | self.trained, self.state)
+            weights = self.network.task_weights(self.task, job.start() | self.solo | self.trained, self.state)
             return self._model(weights, True, own)
         served = held.served
         if served and served.trained and served.pick == Pick(job.round, job.serving.digest):

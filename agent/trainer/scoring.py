@@ -1,6 +1,7 @@
 """Scores one task's models on the car's held-out samples, and each of them only once."""
 
 import hashlib
+import math
 
 import numpy as np
 
@@ -29,14 +30,16 @@ class Scoring:
         self._keys: dict[Model, bytes] = {}
         self.known: KnownErrors = {}
 
-    def can_judge(self, *models: Model | None) -> bool:
-        kind, y, metric = self._kind, self._samples.y, self._kind.chosen_metric
-        if len(y) < FEWEST_TO_JUDGE or not kind.can_judge(y):
-            return False
-        if (guess := kind.blind_outputs(y)) is None:
-            return True
-        blind = metric.error(kind.measure(guess, y))
-        return any(metric.error(self.errors(each)) < blind - metric.margin(blind) for each in models if each)
+    @property
+    def can_judge(self) -> bool:
+        return len(self._samples) >= FEWEST_TO_JUDGE and self._kind.can_judge(self._samples.y)
+
+    @property
+    def blind_error(self) -> float:
+        """That of the best guess without the inputs, if the task's kind has one."""
+        kind, y = self._kind, self._samples.y
+        guess = kind.blind_outputs(y)
+        return math.inf if guess is None else kind.chosen_metric.error(kind.measure(guess, y))
 
     def errors(self, model: Model) -> Errors:
         if model not in self._keys:

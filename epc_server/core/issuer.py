@@ -127,7 +127,7 @@ class Issuer:
                 )
 
     def step(self, closed: Round, needed: int) -> None:
-        """The next version. A part that nobody trained stands still."""
+        """The next version. A part that nobody trained takes in its lead, and then stands still."""
         replica, settings = self.replica, self.replica.policy.settings
         aggregation = closed.damped(settings.aggregation)
         name, optimizer = aggregation.optimizer_name, optimizer_for(aggregation)
@@ -143,7 +143,8 @@ class Issuer:
         limits = self._limits(closed)
         # The first version's clip is loose, because no update had been seen. This bounds that round too.
         mean = clipped(mean, limits)
-        changes, lead = dict(mean), replica.lead
+        lead = replica.lead
+        changes = lead | mean
         lag = settings.aggregation.lag_at(replica.version.step + 1)
         for part in mean:
             if replica.layout.parts[part].kind == "weights":
@@ -170,6 +171,7 @@ class Issuer:
                 step=replica.version.step + 1,
                 clip=clip,
                 lag=lag,
+                settled=tuple(sorted(lead.keys() - mean.keys())),
                 evidence_caps=caps,
                 learnt=self._learnt(closed),
             ),

@@ -181,7 +181,7 @@ class TaskKind(ABC):
         return True
 
     def blind_outputs(self, y: Array) -> Array | None:
-        """The best guess without the inputs. Held-out samples judge only once some model has beaten it."""
+        """The best guess without the inputs. A model that hardly beats it is no strict measure of others."""
         return None
 
     @property

@@ -111,6 +111,8 @@ def optimisers_for(network: Network, tasks: list[str], training: Training, step:
     }
     for part in sorted(network.trained_by(tasks)):
         users = [spec for task, spec in specs.items() if part in network.trained_by([task])]
+        if part in network.parts and network.model.encoder[part].trains_backbone:
+            users = [msgspec.structs.replace(each, weight_decay=None) for each in users]  # it is pretrained
         weights = network.weights_of(part)
         optimisers[f"encoder.{part}"] = optimiser = _optimiser(weights, users, training, step)
         if training.prox_mu:

@@ -131,7 +131,7 @@ class TaskSpec(Section, frozen=True):
     rate: Positive = 1.0
     """Multiplies the learning rate of the weights that only this task trains."""
     weight_decay: NotNegative | None = None
-    """Under AdamW and Muon, replaces `training.weight_decay` for those weights."""
+    """Under AdamW and Muon, replaces `training.weight_decay` for those weights, but not a backbone's."""
     reconstruct: bool = False
     """Adds a local decoder that rebuilds the encoder's input, with a mean-squared error."""
     augment: bool = True

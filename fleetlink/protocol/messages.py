@@ -92,6 +92,8 @@ class Version(Message, frozen=True):
     """With `aggregation.masked`, once the keyholder has been heard."""
     lag: Annotated[float, Meta(ge=0)] = 0.0
     """Above 0 it is an average, and learning goes on from this many of its deltas ahead of it."""
+    settled: tuple[str, ...] = ()
+    """The parts that nobody trained. Their delta only caught up with the learning, so none is ahead."""
 
     def has_learnt(self, task: str) -> bool:
         return self.step > 0 and (self.learnt is None or task in self.learnt)

@@ -70,8 +70,11 @@ class Replica:
         if not (self.version.lag and self.newest_delta):
             return {}
         changes = decode_parts(unpack(self.newest_delta, Release).parts, self.layout)
-        lag, parts = np.float32(self.version.lag), self.layout.parts
-        return {name: lag * change for name, change in changes.items() if parts[name].kind == "weights"}
+        return {
+            name: np.float32(self.version.lag) * change
+            for name, change in changes.items()
+            if self.layout.parts[name].kind == "weights" and name not in self.version.settled
+        }
 
     @property
     def is_learning(self) -> bool:

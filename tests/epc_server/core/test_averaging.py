@@ -9,7 +9,9 @@ import pytest
 from agent.trainer.inputs import JobInputs
 from agent.trainer.jobs import CarState, run_job
 from epc_server.core.commands import Restart
+from fleetlink.config.privacy import Privacy
 from fleetlink.protocol.jobs import TrainResult
+from fleetlink.weights.layout import Layout, Part
 from tests.support import toy
 from tests.support.road import Road
 
@@ -63,6 +65,21 @@ def test_it_calms_the_versions_through_the_compact_codec_too():
     assert np.mean(averaged) == pytest.approx(1.2, abs=0.01)
 
 
+def test_a_part_that_is_trained_only_now_and_then_loses_nothing():
+    def train(name, job):
+        start, parts = job.start(), ["often", "seldom"] if job.round % 3 == 0 else ["often"]
+        return TrainResult(job.moved(start, {part: start[part] + np.float32(0.01) for part in parts}))
+
+    layout = Layout({name: Part("weights", {name: (100,)}) for name in ("often", "seldom")})
+    settings = {"aggregation": {"optimizer": "fedavg", "averaging": 3}, "codec": "float32"}
+    road = Road(settings, layout, train=train)
+    for name in "ab":
+        road.add(name, settings={"v2v.link": "off"})
+    road.run_to_round(21)
+    assert road["a"].replica.encoder["seldom"] == pytest.approx(1 + 7 * 0.01, abs=1e-5)
+    assert road["a"].replica.lead.keys() == {"often"}
+
+
 def test_after_a_rollback_cars_train_from_the_encoder_that_was_asked_for():
     road = SwingingRoad(averaging=2)
     road.run_to_round(8)
@@ -87,3 +104,10 @@ def test_a_car_trains_ahead_of_the_version_but_serves_the_version():
     expected = run_job(ahead, CarState(), inputs)[0].parts["camera"] - ahead.encoder["camera"]
     assert result.parts["camera"] - job.encoder["camera"] == pytest.approx(expected, abs=1e-6)
     assert np.array_equal(state.served("bars").weights.encoder["camera"], job.encoder["camera"])
+
+
+def test_a_private_car_serves_its_decoder_with_the_weights_that_it_was_fitted_to():
+    job = replace(toy.job(round=1, steps=2), privacy=Privacy(epsilon=8))
+    job = replace(job, lead={"sensors": np.full_like(job.encoder["sensors"], 0.1)})
+    _, state = run_job(job, CarState(), JobInputs({"level": toy.levels(32)}, {}, 0, os.urandom))
+    assert np.array_equal(state.served("level").weights.encoder["sensors"], job.start()["sensors"])

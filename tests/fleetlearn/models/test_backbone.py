@@ -159,3 +159,16 @@ def test_a_mistake_in_the_model_file_is_named(lines, cause, tmp_path):
     torch.save({"stem.0.weight": torch.ones(2)}, tmp_path / "other.pt")
     with pytest.raises(UserError, match=cause):
         initial_encoder(model_of(tmp_path, *lines))
+
+
+def test_a_lone_regression_does_not_decay_the_backbone(tmp_path):
+    def trained(keys):
+        (tmp_path / "m.toml").write_text(pyramid(STAGES) + f'[tasks.angle]\nkind = "regression"\n{keys}')
+        job = toy.job(with_feature_maps(load_model(str(tmp_path / "m.toml"), 0)), steps=1, optimizer="muon")
+        samples = {"angle": ArraySamples(FRAMES, np.float32([[0], [1], [2], [3]]))}
+        return train_round(job, LocalState(), samples, 0)[0].parts
+
+    usual, without = trained(""), trained("weight_decay = 0")
+    assert {name for name in usual if not np.array_equal(usual[name], without[name])} == {
+        "camera.branch.angle"
+    }

@@ -1,14 +1,12 @@
 """The kinds that take camera frames: their augmentation, and that the defaults learn."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from agent.trainer.inputs import JobInputs
-from agent.trainer.jobs import CarState, run_job
+from agent.core.gate import Gate, Held, Model
 from agent.trainer.scoring import Scoring
 from fleetlearn.model_file import load_model
 from fleetlearn.models.modules import seeded
@@ -19,7 +17,8 @@ from fleetlearn.tasks.centres import box_loss, surest_boxes
 from fleetlearn.tasks.targets import ANY_CLASS, IGNORED, Boxes
 from fleetlearn.training.train import LocalState, train_round
 from fleetlink.config.model_spec import TaskSpec
-from fleetlink.protocol.jobs import PublishOnly
+from fleetlink.protocol.jobs import ServingOrders
+from fleetlink.protocol.serving import Pick
 from tests.support import toy
 from tests.support.backbones import Stages, pyramid
 
@@ -190,20 +189,21 @@ def test_the_bends_of_a_straight_drive_come_ten_times_as_often_in_any_unit(bend)
     assert (next(batches) < 5).mean() == pytest.approx(50 / 145, abs=0.03)
 
 
-def test_held_out_frames_of_a_straight_road_do_not_judge_steering(tmp_path):
-    """Or the car would keep an early model that never steers."""
-    model, (x, y) = model_with(tmp_path, f"[tasks.place]\n{KINDS['place']}"), squares(200)
-    job, samples = toy.job(model, **model.policy["training"]), {"place": ArraySamples(x, y["place"])}
-    for step in range(10):
-        result, _ = train_round(replace(job, step=step), LocalState(), samples, step)
-        job = replace(job, round=step + 1, step=step + 1, encoder=job.encoder | result.parts)
+@pytest.mark.parametrize(
+    ("bends", "miss", "why"), [(0.02, 0.06, "accepted"), (0.02, 5, "refused"), (0.2, 0.06, "refused")]
+)
+def test_a_straight_road_refuses_only_a_ruined_steering(tmp_path, bends, miss, why):
+    """The served model misses by 0.02, which on the straight road is what never steering does."""
+    network = Network(model_with(tmp_path, f"[tasks.place]\n{KINDS['place']}"))
+    y, steering = np.float32([[bends], [-bends]] * 10), network.tasks["place"].kind
+    blind = Scoring(network, "place", ArraySamples(squares(20)[0], y), {}).blind_error
+    old, new = (Model(Pick(n, b""), n, 0, True, False, each) for n, each in ((1, 0.02), (2, miss)))
 
-    def why(frames):
-        inputs = JobInputs(samples, {"place": ArraySamples(x[frames], y["place"][frames])}, 0, os.urandom)
-        return run_job(replace(job, purpose=PublishOnly()), CarState(), inputs)[0].served["place"].why
+    def errors(model):
+        return steering.errors(y + model.weights, y)
 
-    assert why(np.arange(12)) == "accepted"
-    assert why(np.argsort(np.abs(y["place"][:, 0]))[:12]) == "unjudged"
+    gate = Gate("place", ServingOrders(), {}.get, errors, steering.metric, blind_error=blind)
+    assert gate.choose(Held(old, old), new).why == why
 
 
 def test_a_box_keeps_its_class_when_the_list_is_reordered(tmp_path):
@@ -234,5 +234,5 @@ def test_scoring_holds_few_frames_at_a_time_and_fewer_with_many_classes(tmp_path
     model = model_with(tmp_path, f'[tasks.mask]\nkind = "segmentation"\nclasses = {classes}')
     network = Network(model)
     network.load_encoder(toy.job(model).encoder)
-    assert Scoring(network, "mask", Watched(x, y["mask"]), {}).can_judge()
+    assert Scoring(network, "mask", Watched(x, y["mask"]), {}).can_judge
     assert sum(taken) == 256 and max(taken) == 18
