@@ -97,9 +97,12 @@ class Segmentation(DenseKind):
         return max(super().scoring_values, height * width * self.width // 4)
 
     def outputs(self, decoded: Tensor, x: Tensor) -> Tensor:
+        """A class for each 2×2 pixels. One for each pixel would take as long as the whole branch."""
         from fleetlearn.tasks.upsampling import upsampled
 
-        return upsampled(decoded, self.spec.shape[:2]).argmax(1).byte()
+        size = self.spec.shape[:2]
+        classes = upsampled(decoded, [-(-side // 2) for side in size]).argmax(1, keepdim=True)
+        return upsampled(classes.float(), size, "nearest")[:, 0].byte()
 
     @classmethod
     def answer_at(cls, outputs: Array, sizes: Sequence[tuple[int, int]]) -> Array | list[Array]:

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def upsampled(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Bilinear. Given as a whole factor, it gets a vectorised kernel, which a size does not."""
+def upsampled(maps: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
+    """Given as a whole factor, it gets a vectorised kernel, which a size does not."""
     factor = size[0] // int(maps.shape[2])
     if [factor * int(side) for side in maps.shape[2:]] == list(size):
-        return functional.interpolate(maps, scale_factor=float(factor), mode="bilinear")
-    return functional.interpolate(maps, list(size), mode="bilinear")
+        return functional.interpolate(maps, scale_factor=float(factor), mode=mode)
+    return functional.interpolate(maps, list(size), mode=mode)
