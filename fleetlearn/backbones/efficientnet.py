@@ -50,8 +50,8 @@ class _InvertedResidual(nn.Module):
         self._is_residual = inputs == outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = functional.relu6(self.bn1(self.conv_pw(x)))
-        y = self.bn3(self.conv_pwl(functional.relu6(self.bn2(self.conv_dw(y)))))
+        wide = functional.relu6(self.bn1(self.conv_pw(x)))
+        y: Tensor = self.bn3(self.conv_pwl(functional.relu6(self.bn2(self.conv_dw(wide)))))
         return x + y if self._is_residual else y
 
 
