@@ -32,7 +32,8 @@ class Versions:
         self.beyond_repair = False
         """A whole copy did not mend the encoder, so the damage is in the layers that never travel."""
         self._needs_whole = False
-        self._behind_since_s = math.inf
+        # Two, or versions that come quickly would put off the fetching of a policy for ever.
+        self._version_rumour_s = self._policy_rumour_s = math.inf
         if replica.damaged:
             out.log("encoder_damaged", round=replica.version.number)
 
@@ -69,20 +70,22 @@ class Versions:
         serial = signed.verify(Policy, self._epc_key).serial
         if serial > self.replica.policy.serial:
             self._policies.adopt(signed)
-            self.forget_rumours()
+            self._policy_rumour_s = math.inf
             self._out.log("policy_adopted", serial=serial)
 
     def on_rumour(self, round: int, policy: int, now_s: float) -> None:
         """Somebody claims to hold these. That only prompts a request, so it need not be true."""
-        if round > self.replica.version.number or policy > self.replica.policy.serial:
-            self._behind_since_s = min(self._behind_since_s, now_s)
+        if round > self.replica.version.number:
+            self._version_rumour_s = min(self._version_rumour_s, now_s)
+        if policy > self.replica.policy.serial:
+            self._policy_rumour_s = min(self._policy_rumour_s, now_s)
 
     def behind_for_s(self, now_s: float) -> float:
         """Negative when nothing newer is known of."""
-        return now_s - self._behind_since_s
+        return now_s - min(self._version_rumour_s, self._policy_rumour_s)
 
     def forget_rumours(self) -> None:
-        self._behind_since_s = math.inf
+        self._version_rumour_s = self._policy_rumour_s = math.inf
 
     def _is_of_use(self, release: Release, version: Version) -> bool:
         if self.replica.damaged:
@@ -109,7 +112,7 @@ class Versions:
         elif version.number > replica.version.number or replica.damaged:
             self._encoders.advance(release, encoder)
             self._needs_whole = self.beyond_repair = False
-            self.forget_rumours()
+            self._version_rumour_s = math.inf
             self._out.log("version_adopted", round=version.number, via=via, whole=release.whole)
         else:
             self._earlier[version.pick] = version, encoder

@@ -74,6 +74,18 @@ def test_a_car_that_was_away_catches_up_from_a_few_deltas_or_one_copy(unit, away
     assert len(road.hashes()) == 1
 
 
+def test_a_car_fetches_a_policy_that_it_missed_however_fast_versions_come():
+    road = lone_cars(settings={"rounds.min_interval_s": 0.3})
+    road.train_s = dict.fromkeys("abc", 0.1)
+    road.run_to_round(3)
+    wanted = road.subscriptions["a"]
+    road.subscriptions["a"] = set()  # the one message is lost, and the connection stays
+    road.tell("epc", SetPolicy(replace(road.policy, revoked=("z",))))
+    road.subscriptions["a"] = wanted
+    road.run(10)
+    assert road["a"].replica.policy.revoked == ("z",)
+
+
 def test_cars_follow_an_epc_that_was_restored_from_a_backup_and_revocations_hold():
     road = cluster("bcd")
     road.run_to_round(2)
