@@ -63,9 +63,9 @@ METHODS = {
     "fd": Entry(("method=fd",), _values("method_options.distill", 0.3, 1, 3)),
     "fedkd": _FEDKD,
     "alone": Entry(("method=alone",), _RATES),
-    # The two best with the product's training, to show how much of its lead any method could have.
-    "fedem-muon": _FEDEM._replace(training=()),
-    "fedkd-muon": _FEDKD._replace(training=()),
+    # The two best, as chosen above, with the product's training: any method could have what that gives.
+    "fedem-muon": Entry(_FEDEM.fixed, _RATES[:1], training=()),
+    "fedkd-muon": Entry(_FEDKD.fixed, _FEDKD.candidates[-1:], training=()),
 }
 
 
