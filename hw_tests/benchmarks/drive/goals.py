@@ -8,6 +8,7 @@ from hw_tests.benchmarks.targets import Figures, Target, look_up, ratio
 def targets(figures: Figures) -> list[Target]:
     of, swaps = partial(ratio, figures), look_up(figures, "latency.swaps")
     frame = partial(of, "frames.predictor")
+    speed = partial(of, "training.whole_trainer")
     sent = partial(of, "units.drive.bytes_per_round.both")
 
     def slowdown(key: str) -> float | None:
@@ -27,11 +28,8 @@ def targets(figures: Figures) -> list[Target]:
             swaps and swaps["late"] + swaps["failed"],
             0,
         ),
-        Target(
-            "training, scoring and publishing / a plain loop",
-            of("training.whole_trainer", "training.plain_loop"),
-            at_least=2,
-        ),
+        Target("training, scoring and publishing / a plain loop", speed("training.plain_loop"), at_least=2),
+        Target("the same / that loop less its time in the kernel", speed("training.plain_loop_less_kernel")),
         Target("bytes / Flower's, fine-tuning the whole network", sent("flower.whole.both"), 1 / 200),
         Target("bytes / Flower's, sending only the neck", sent("flower.neck.both")),
         Target("daemon memory / that with vision", to_vision("daemon_mib"), 1.2),

@@ -1,13 +1,17 @@
 """The real trainer: how fast it is, and what it does to frames on its core."""
 
-import time
+import os
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
 import msgspec
 
 from agent.benchmark.camera import latency
 from agent.benchmark.rehearsal import rehearse
 from agent.trainer import TrainerSettings
+from fleetlink.config.model_spec import ModelSpec
+from fleetlink.config.training import Training
 from fleetlink.io.unit_folder import UnitFolder
 from hw_tests.benchmarks.drive.workload import Hand
 from hw_tests.benchmarks.inference import LONGEST_SWAP_S
@@ -39,13 +43,18 @@ async def speeds(unit: UnitFolder, hand: Hand, settings: TrainerSettings, rounds
     """Samples per CPU-second, each after a round to warm up."""
     async with rehearse(unit, hand, settings) as rehearsal:
         ours, job = await rehearsal.training_speed(rounds), rehearsal.job
-    plain = PlainLoop(job.model, {task: (batch.x, batch.y) for task, batch in hand.items()})
-    plain.train(job.training)
-    began_s = time.process_time()
+    # How often a loop faults memory in depends on what its process has done before, so it gets a new one.
+    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+        plain = worker.submit(_plain_speeds, job.model, job.training, hand, rounds).result()
+    return {"whole_trainer": ours["samples_per_cpu_s"], **plain}
+
+
+def _plain_speeds(model: ModelSpec, training: Training, hand: Hand, rounds: int) -> dict[str, float]:
+    plain = PlainLoop(model, {task: (batch.x, batch.y) for task, batch in hand.items()})
+    plain.train(training)
+    began = os.times()
     for _ in range(rounds):
-        plain.train(job.training)
-    samples = rounds * job.training.steps * job.training.batch_size * len(hand)
-    return {
-        "whole_trainer": ours["samples_per_cpu_s"],
-        "plain_loop": samples / (time.process_time() - began_s),
-    }
+        plain.train(training)
+    ended, samples = os.times(), rounds * training.steps * training.batch_size * len(hand)
+    user_s, kernel_s = ended.user - began.user, ended.system - began.system
+    return {"plain_loop": samples / (user_s + kernel_s), "plain_loop_less_kernel": samples / user_s}

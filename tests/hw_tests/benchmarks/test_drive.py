@@ -25,12 +25,12 @@ def test_each_figure_is_set_against_its_own_peer():
             "with_training": {"p99_ms": 12, "p99_with_wait_ms": 30},
             "swaps": {"swaps": 100, "late": 1, "failed": 2},
         },
-        "training": {"whole_trainer": 150, "plain_loop": 50},
+        "training": {"whole_trainer": 150, "plain_loop": 50, "plain_loop_less_kernel": 100},
         "units": {"drive": unit(66, None), "vision": unit(60, None)},
         "flower": {"whole": {"both": 10_000}, "neck": {"both": 1000}},
     }
     targets = goals.targets(figures)
-    values = [0.6, 0.4, 0.1, 1.2, 1.5, 3, 3, 0.002, 0.02, 1.1, None]
+    values = [0.6, 0.4, 0.1, 1.2, 1.5, 3, 3, 1.5, 0.002, 0.02, 1.1, None]
     assert [each.value for each in targets] == pytest.approx(values)
     assert as_text(judged({}, targets)).count("MISSED") == 3
     assert {each.met for each in goals.targets(dict.fromkeys(figures))} == {None}
