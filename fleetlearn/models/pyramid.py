@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fleetlearn.tasks.upsampling import upsampled
 from fleetlink.config.model_spec import FeatureMap
@@ -16,6 +17,7 @@ from fleetlink.config.model_spec import FeatureMap
 _GRID = (4, 5)  # what a task without a map of its own is told of where things are
 _GRID_STRIDE = 16
 _GRID_CHANNELS = 32
+_DROPPED_CHANNELS = 0.3
 _GROUPS = 4
 _LEAST_WIDTH = 16
 _MOST_CHANNELS = {4: 32, 8: 48}  # by stride; these maps have many cells
@@ -34,6 +36,7 @@ class Pyramid(nn.Module):
         """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond.
 
         The branches in `apart` are half as wide, one block deeper, and have side layers of their own.
+        In training they see only a random share of the backbone's channels.
         """
         super().__init__()
         if width < _LEAST_WIDTH or width % _LEAST_WIDTH or depth < 0:
@@ -74,8 +77,11 @@ class PyramidPath(nn.Module):
     def neck(self, maps: Sequence[Tensor]) -> Tensor:
         branch = self.branches[self._key]
         assert isinstance(branch, _Branch)
-        sides = zip(branch.sides or self.sides.values(), self._levels, strict=True)
-        features: Tensor = branch([side(maps[level]) for side, level in sides])
+        used = [maps[level] for level in self._levels]
+        if branch.sides and self.training:  # so that it cannot know a place by a few channels
+            used = [functional.dropout2d(each, _DROPPED_CHANNELS) for each in used]
+        sides = zip(branch.sides or self.sides.values(), used, strict=True)
+        features: Tensor = branch([side(each) for side, each in sides])
         return features
 
     def example_maps(self, images: Tensor) -> list[Tensor]:
