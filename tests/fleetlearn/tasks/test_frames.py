@@ -180,6 +180,18 @@ def test_a_regression_has_a_path_of_its_own_on_which_weights_decay_strongly(tmp_
     assert np.array_equal(*(trained(keys, "sgd")[0] for keys in ("", "weight_decay = 0")))
 
 
+def test_a_regression_loses_channels_at_random_only_while_it_trains(tmp_path):
+    model = model_with(tmp_path, f"[tasks.mask]\n{KINDS['mask']}\n[tasks.place]\n{KINDS['place']}")
+    network, x = Network(model), torch.from_numpy(squares(4)[0])
+    network.load_encoder(toy.job(model).encoder)
+
+    def repeats(task):
+        return torch.equal(task(x), task(x))
+
+    assert not repeats(network.start_training("place"))
+    assert repeats(network.start_training("mask")) and repeats(network.tasks["place"].eval())
+
+
 @pytest.mark.parametrize("bend", [0.4, -400, 1e30])
 def test_the_bends_of_a_straight_drive_come_ten_times_as_often_in_any_unit(bend):
     y = np.float32([[bend]] * 5 + [[0]] * 95)
