@@ -18,6 +18,7 @@ _GRID = (4, 5)  # what a task without a map of its own is told of where things a
 _GRID_STRIDE = 16
 _GRID_CHANNELS = 32
 _DROPPED_CHANNELS = 0.3
+_REDUNDANT_CHANNELS = 64  # a map with fewer has none to spare
 _GROUPS = 4
 _LEAST_WIDTH = 16
 _MOST_CHANNELS = {4: 32, 8: 48}  # by stride; these maps have many cells
@@ -36,7 +37,6 @@ class Pyramid(nn.Module):
         """`strides` has each branch's finest one. `width` is the channels at stride 16 and beyond.
 
         The branches in `apart` are half as wide, one block deeper, and have side layers of their own.
-        In training they see only a random share of the backbone's channels.
         """
         super().__init__()
         if width < _LEAST_WIDTH or width % _LEAST_WIDTH or depth < 0:
@@ -62,7 +62,8 @@ class Pyramid(nn.Module):
 class PyramidPath(nn.Module):
     """One task's way through a pyramid. Its tensors have the names that they have there."""
 
-    def __init__(self, pyramid: Pyramid, task: str) -> None:
+    def __init__(self, pyramid: Pyramid, task: str, drops_channels: bool) -> None:
+        """With `drops_channels`, training cannot know a place by a few of the backbone's channels."""
         super().__init__()
         self.backbone, self._maps = pyramid.backbone, pyramid.maps
         self._key, branch = _key(task), pyramid.branch(task)
@@ -70,18 +71,20 @@ class PyramidPath(nn.Module):
         self._levels, shared = branch.levels, () if branch.sides else branch.levels
         self.sides = nn.ModuleDict({str(level): pyramid.sides[level] for level in shared})
         self.branches = nn.ModuleDict({self._key: branch})
+        wide = [level for level in self._levels if self._maps[level].channels >= _REDUNDANT_CHANNELS]
+        self._dropping = wide if drops_channels else []
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.neck(self.backbone(images))
+        maps = list(self.backbone(images))
+        for level in self._dropping if self.training else ():
+            maps[level] = functional.dropout2d(maps[level], _DROPPED_CHANNELS)
+        return self.neck(maps)
 
     def neck(self, maps: Sequence[Tensor]) -> Tensor:
         branch = self.branches[self._key]
         assert isinstance(branch, _Branch)
-        used = [maps[level] for level in self._levels]
-        if branch.sides and self.training:  # so that it cannot know a place by a few channels
-            used = [functional.dropout2d(each, _DROPPED_CHANNELS) for each in used]
-        sides = zip(branch.sides or self.sides.values(), used, strict=True)
-        features: Tensor = branch([side(each) for side, each in sides])
+        sides = zip(branch.sides or self.sides.values(), self._levels, strict=True)
+        features: Tensor = branch([side(maps[level]) for side, level in sides])
         return features
 
     def example_maps(self, images: Tensor) -> list[Tensor]:

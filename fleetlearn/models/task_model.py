@@ -24,7 +24,9 @@ class TaskModel(nn.Module):
         super().__init__()
         self.spec = task = model.tasks[name]
         self.kind = kind = kind_of(task)
-        self.encoder = (PyramidPath(encoder, name) if isinstance(encoder, Pyramid) else encoder).eval()
+        if isinstance(encoder, Pyramid):
+            encoder = PyramidPath(encoder, name, drops_channels=kind.learns_by_heart and task.augment)
+        self.encoder = encoder.eval()
         on_pyramid = isinstance(self.encoder, PyramidPath)
         self.stem = (nn.Identity() if on_pyramid else _stem(task, model.encoder[task.part].shape)).eval()
         with torch.no_grad():

@@ -26,8 +26,10 @@ class _Trained(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         encoder = self.task.encoder
-        if self.task.frozen_backbone and isinstance(encoder, PyramidPath):
-            return self.task.decode(encoder.neck(inputs))
+        if isinstance(encoder, PyramidPath):
+            # It drops no channels here, since a sample's draws would depend on the samples beside it.
+            maps = inputs if self.task.frozen_backbone else encoder.backbone(*inputs)
+            return self.task.decode(encoder.neck(maps))
         return self.task.decode(encoder(*inputs))
 
 

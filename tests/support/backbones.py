@@ -30,6 +30,12 @@ class Stages(nn.Module):
         return [early, self.late(early)]
 
 
+class Wide(Stages):
+    def __init__(self):
+        super().__init__()
+        self.late = stage(6, 64, 2)
+
+
 class WithAdapter(Stages):
     def __init__(self):
         super().__init__()

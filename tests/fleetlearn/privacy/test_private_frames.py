@@ -18,7 +18,7 @@ from fleetlearn.training.train import LocalState
 from fleetlink.config.privacy import Privacy
 from tests.fleetlearn.tasks.test_frames import KINDS, squares
 from tests.support import toy
-from tests.support.backbones import Stages, WithAdapter, pyramid
+from tests.support.backbones import Stages, Wide, WithAdapter, pyramid
 
 ONE_STEP = Privacy(3, rounds=1, steps=1, sample_rate=1, batch_size=10_000, clip=0.01, learning_rate=1e5)
 FROZEN = (f'backbone = "{Stages.__module__}:Stages"', 'frozen = ["*"]')
@@ -111,6 +111,13 @@ def test_the_same_holds_for_a_backbone_that_is_trained(tmp_path):
     job, some = job_for(tmp_path, {"mask": KINDS["mask"]}, backbone=backbone), samples_of("mask", 12)
     assert distance(job, {"mask": some}, {"mask": without(some, 3)}) == pytest.approx(1, abs=1e-3)
     assert "camera" in one_round(job, {"mask": some}).parts
+
+
+@pytest.mark.parametrize("frozen", ["*", "stem"])
+def test_the_same_holds_where_ordinary_training_drops_channels(tmp_path, frozen):
+    backbone = (f'backbone = "{Wide.__module__}:Wide"', f'frozen = ["{frozen}", "*.1"]')
+    job, some = job_for(tmp_path, {"place": KINDS["place"]}, backbone=backbone), samples_of("place", 12)
+    assert distance(job, {"place": some}, {"place": without(some, 3)}) == pytest.approx(1, abs=1e-3)
 
 
 def test_a_frame_counts_once_for_each_task_that_has_it(tmp_path):

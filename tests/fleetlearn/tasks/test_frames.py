@@ -20,7 +20,7 @@ from fleetlink.config.model_spec import TaskSpec
 from fleetlink.protocol.jobs import ServingOrders
 from fleetlink.protocol.serving import Pick
 from tests.support import toy
-from tests.support.backbones import Stages, pyramid
+from tests.support.backbones import Stages, Wide, pyramid
 
 HEIGHT, WIDTH = 32, 48
 KINDS = {
@@ -113,8 +113,8 @@ def test_of_two_boxes_on_one_object_only_the_surer_stays_unless_their_classes_di
     ]
 
 
-def model_with(tmp_path, tasks):
-    backbone = f'backbone = "{Stages.__module__}:Stages"'
+def model_with(tmp_path, tasks, module=Stages):
+    backbone = f'backbone = "{module.__module__}:{module.__name__}"'
     (file := tmp_path / "model.toml").write_text(
         pyramid(backbone, 'frozen = ["*"]', "options = {width = 16}") + tasks
     )
@@ -180,16 +180,17 @@ def test_a_regression_has_a_path_of_its_own_on_which_weights_decay_strongly(tmp_
     assert np.array_equal(*(trained(keys, "sgd")[0] for keys in ("", "weight_decay = 0")))
 
 
-def test_a_regression_loses_channels_at_random_only_while_it_trains(tmp_path):
-    model = model_with(tmp_path, f"[tasks.mask]\n{KINDS['mask']}\n[tasks.place]\n{KINDS['place']}")
-    network, x = Network(model), torch.from_numpy(squares(4)[0])
-    network.load_encoder(toy.job(model).encoder)
-
-    def repeats(task):
+def test_only_a_regression_loses_channels_and_only_those_of_a_wide_map_in_training(tmp_path):
+    def repeats(keys, backbone=Wide, training=True):
+        model = model_with(tmp_path, f"[tasks.any]\n{keys}", backbone)
+        network, x = Network(model), torch.from_numpy(squares(4)[0])
+        network.load_encoder(toy.job(model).encoder)
+        task = network.tasks["any"].train(training)
         return torch.equal(task(x), task(x))
 
-    assert not repeats(network.start_training("place"))
-    assert repeats(network.start_training("mask")) and repeats(network.tasks["place"].eval())
+    assert not repeats(KINDS["place"])
+    assert repeats(KINDS["place"], training=False) and repeats(KINDS["place"], Stages)
+    assert repeats(f"{KINDS['place']}\naugment = false") and repeats(KINDS["mask"])
 
 
 @pytest.mark.parametrize("bend", [0.4, -400, 1e30])
