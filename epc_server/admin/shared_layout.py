@@ -53,7 +53,10 @@ def check_layout(fleets: Layout, built: Layout, file: str) -> None:
 
 def _changed_keys(old: PartSpec, new: PartSpec) -> list[str]:
     before, after = _compared(old), _compared(new)
-    shown = {"options": f"options (the fleet's are {old.options or 'none'})"}
+    shown = {
+        "module": f"module (the fleet's is {old.module})",
+        "options": f"options (the fleet's are {old.options or 'none'})",
+    }
     changed = [shown.get(key, key) for key in before if before[key] != after[key]]
     if old.source_sha256 and new.source_sha256 not in ("", old.source_sha256):
         return changed or [f"{'backbone' if new.backbone_is_onnx else 'weights'} (the file's content)"]

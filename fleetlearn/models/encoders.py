@@ -12,18 +12,13 @@ _PATCH = 4  # pixels
 _FLAT = 0.1  # of the image's own contrast; keeps noise in flat regions small
 
 
-class Conv(nn.Module):
+class _ImageEncoder(nn.Module):
     """Normalises each sample by itself, so cars with unlike data have no statistics to disagree on."""
 
-    def __init__(
-        self, shape: Sequence[int], widths: Sequence[int] = (16, 32, 64), features: int = 128
-    ) -> None:
+    def __init__(self, blocks: Sequence[nn.Module], values: int, features: int) -> None:
         super().__init__()
-        if len(shape) != 3 or min(shape[:2]) < max(_PATCH, 2 ** len(widths)):
-            raise ValueError(f"conv needs a shape [H, W, channels] with sides of {2 ** len(widths)} or more")
-        height, width, channels = shape
-        self.blocks = nn.Sequential(*(_block(*pair) for pair in pairwise((channels, *widths))))
-        self.project = nn.Linear(widths[-1] * (height >> len(widths)) * (width >> len(widths)), features)
+        self.blocks = nn.Sequential(*blocks)
+        self.project = nn.Linear(values, features)
         self.norm = nn.LayerNorm(features)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -32,6 +27,51 @@ class Conv(nn.Module):
         # No ReLU at the end: anchors point every way, so features must be able to as well.
         features: Tensor = self.norm(self.project(maps.flatten(1)))
         return features
+
+
+class Conv(_ImageEncoder):
+    """Each convolution is padded, and halves the map."""
+
+    def __init__(
+        self, shape: Sequence[int], widths: Sequence[int] = (16, 32, 64), features: int = 128
+    ) -> None:
+        _check_image("conv", shape, 2 ** len(widths))
+        height, width, channels = shape
+        blocks = [_block(*pair, nn.MaxPool2d(2), padding=1) for pair in pairwise((channels, *widths))]
+        super().__init__(blocks, widths[-1] * (height >> len(widths)) * (width >> len(widths)), features)
+
+
+class DeepConv(_ImageEncoder):
+    """No convolution is padded, and only every other one halves the map.
+
+    The maps shrink early, so the weights that travel go to more and wider filters, not to the last layer.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], widths: Sequence[int] = (32, 32, 64, 80), features: int = 64
+    ) -> None:
+        halves = [depth % 2 == 0 for depth in range(len(widths))]
+        least_side = 1
+        for halved in reversed(halves):
+            least_side = least_side * (1 + halved) + 2
+        _check_image("deep-conv", shape, least_side)
+        height, width, channels = shape
+        blocks = []
+        for halved, pair in zip(halves, pairwise((channels, *widths)), strict=True):
+            height, width = height - 2, width - 2
+            pool: nn.Module = nn.Identity()
+            if halved:
+                # On an odd side the windows overlap, or the image's last rows would go unseen.
+                pool = nn.MaxPool2d((2 + height % 2, 2 + width % 2), stride=2)
+                height, width = height // 2, width // 2
+            blocks.append(_block(*pair, pool, padding=0))
+        super().__init__(blocks, widths[-1] * height * width, features)
+
+
+def _check_image(module: str, shape: Sequence[int], least_side: int) -> None:
+    least_side = max(_PATCH, least_side)
+    if len(shape) != 3 or min(shape[:2]) < least_side:
+        raise ValueError(f"{module} needs a shape [H, W, channels] with sides of {least_side} or more")
 
 
 def _even_contrast(images: Tensor) -> Tensor:
@@ -46,11 +86,11 @@ def _even_contrast(images: Tensor) -> Tensor:
     return detail / (nearby_mean(detail * detail).sqrt() + _FLAT)
 
 
-def _block(inputs: int, outputs: int) -> nn.Module:
+def _block(inputs: int, outputs: int, pool: nn.Module, padding: int) -> nn.Module:
     # Pooling first leaves a quarter of the values to normalise.
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-        nn.MaxPool2d(2),
+        nn.Conv2d(inputs, outputs, 3, padding=padding, bias=False),
+        pool,
         nn.GroupNorm(1, outputs),
         nn.ReLU(inplace=True),
     )
@@ -109,4 +149,10 @@ class Track(nn.Module):
         return torch.cat([learnt, along, across], 1)
 
 
-ENCODERS: dict[str, Callable[..., nn.Module]] = {"conv": Conv, "mlp": Mlp, "motion": Motion, "track": Track}
+ENCODERS: dict[str, Callable[..., nn.Module]] = {
+    "conv": Conv,
+    "deep-conv": DeepConv,
+    "mlp": Mlp,
+    "motion": Motion,
+    "track": Track,
+}

@@ -27,7 +27,7 @@ class PartSpec(Section, frozen=True):
     """One part of the shared encoder."""
 
     module: str = "conv"
-    """`conv`, `mlp`, `motion`, `track`, `pyramid`, or your own torch module as `package.file:Class`."""
+    """`conv`, `deep-conv`, `mlp`, `motion`, `track`, `pyramid`, or your own as `package.file:Class`."""
     options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for the module."""
     shape: tuple[Count, ...] = (32, 32, 3)

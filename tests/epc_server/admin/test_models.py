@@ -58,10 +58,17 @@ def test_filling_a_graph_leaves_it_as_it_was():
     assert graph.SerializeToString() == before
 
 
-def test_a_fleet_with_other_encoder_options_is_told_its_own():
+@pytest.mark.parametrize(
+    ("part", "told"),
+    [
+        (PartSpec(), r"encoder.camera.module \(the fleet's is conv\)"),
+        (PartSpec("deep-conv", {"features": 9}), r"camera.options \(the fleet's are {'features': 9}\)"),
+    ],
+)
+def test_a_fleet_with_another_encoder_is_told_its_own(part, told):
     new = load_model("vision", 1)
-    old = replace(new, encoder=new.encoder | {"camera": PartSpec()})
-    with pytest.raises(UserError, match=r"encoder.camera.options \(the fleet's are none\)"):
+    old = replace(new, encoder=new.encoder | {"camera": part})
+    with pytest.raises(UserError, match=told):
         check_encoder(old, new, "vision")
 
 
