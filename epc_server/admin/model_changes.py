@@ -10,7 +10,7 @@ from fleetlink.config.model_spec import ModelSpec, TaskSpec
 from fleetlink.errors import UserError
 
 _STORED_FORM = {"kind", "input", "shape", "outputs", "source"}
-_ONLY_TRAINING = {"augment"}
+_ONLY_TRAINING = {"augment", "relight"}
 
 
 def keeping_class_outputs(old: ModelSpec, new: ModelSpec, removed: Mapping[str, TaskSpec]) -> ModelSpec:

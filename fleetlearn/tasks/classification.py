@@ -65,9 +65,10 @@ class Classification(TaskKind):
         return np.asarray(np.array([-1 if place is None else place for place in places])[y])
 
     def augment(self, images: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        from fleetlearn.tasks.augment import warp
+        from fleetlearn.tasks.augment import relight, warp
 
-        return warp(images), y
+        images = warp(images)
+        return relight(images) if self.spec.relight else images, y
 
     def loss(self, decoded: Tensor, targets: Tensor) -> Tensor:
         from torch.nn import functional

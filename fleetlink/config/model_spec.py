@@ -138,6 +138,8 @@ class TaskSpec(Section, frozen=True):
     """Trains on images that are changed at random, in the ways that the kind allows."""
     mirror: bool = False
     """Also trains on mirrored frames, in which a regression's targets have the other sign."""
+    relight: bool = False
+    """Also trains a classification on its images in other light."""
     input_range: tuple[float, float] | None = None
     """A signal's usual lowest and highest value. The encoder sees them as −1 and 1."""
     output_range: tuple[float, float] | None = None
@@ -151,8 +153,11 @@ class TaskSpec(Section, frozen=True):
             raise ValueError("each class needs a name of its own")
         if self.known_classes and not set(self.classes) <= set(self.known_classes):
             raise ValueError("known_classes lacks some of the classes. Leave it out: update-model keeps it")
-        if (self.label_smoothing or self.temperature != 1) and self.kind.strip().lower() != "classification":
-            raise ValueError("label_smoothing and temperature are for a classification")
+        for_classes = self.label_smoothing or self.temperature != 1 or self.relight
+        if for_classes and self.kind.strip().lower() != "classification":
+            raise ValueError("label_smoothing, temperature and relight are for a classification")
+        if self.relight and self.input != "image":
+            raise ValueError("relight is for images")
         if self.label_smoothing and self.loss:
             raise ValueError("label_smoothing works only with the built-in loss")
         if not self.shape:

@@ -38,6 +38,8 @@ def test_a_file_as_windows_saves_it_with_weights_beside_it(tmp_path):
         (TASK + "label_smoothing = 1", "label_smoothing"),
         (TASK + 'label_smoothing = 0.1\nkind = "segmentation"', "are for a classification"),
         (TASK + 'temperature = 2\nkind = "segmentation"', "are for a classification"),
+        (TASK + 'relight = true\nkind = "segmentation"', "are for a classification"),
+        (TASK + 'relight = true\ninput = "signal"', "relight is for images"),
         (TASK + "temperature = 0", "temperature"),
         (TASK + 'label_smoothing = 0.1\nloss = "torch.nn:NLLLoss"', "with the built-in loss"),
         ('[tasks.road]\nkind = "custom"', "needs a decoder and a loss"),
