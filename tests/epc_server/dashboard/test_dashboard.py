@@ -218,8 +218,9 @@ def test_a_finger_finds_a_car_that_went_away_and_a_refresh_disturbs_nothing(road
         assert 0 < page.locator("[data-car=gone] button").bounding_box()["x"] < 60
         page.focus("[data-car=gone] button")
         page.evaluate("getSelection().selectAllChildren(document.querySelector('[data-car=gone] .text'))")
-        page.evaluate("state.vehicles.gone.heard_s_ago = 3600; draw()")
-        assert "60 min ago" in page.inner_text("[data-car=gone]")
+        # In one go, or a poll could come between and undo it.
+        redraw = "state.vehicles.gone.heard_s_ago = 3600; draw()"
+        assert "60 min ago" in page.evaluate(f"{redraw}; document.querySelector('[data-car=gone]').innerText")
         assert "out of touch" in page.evaluate("`${getSelection()}`")
         assert page.evaluate("document.activeElement.textContent") == "gone"
         assert [get(url, f"/car.json?name={name}")[0] for name in ("a", "nobody", "")] == [200, 404, 404]
