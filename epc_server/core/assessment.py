@@ -61,6 +61,8 @@ class Assessment:
         self.reliability.on_scores(report, model)
         if self.reliability.trusts_labels(name):
             self.vouching.on_scores(name, report.scored_round, report.served)
+        else:
+            self.vouching.dismiss(name)
         scores = {task: score for task, score in sound_scores(report).items() if task in model.tasks}
         for task, score in scores.items():
             self._book.add(task, report.scored_round, score)

@@ -39,6 +39,12 @@ class Vouching:
             if each.approves is not None and task in self._replica.policy.model.tasks:
                 self._votes.setdefault(task, {}).setdefault(round, {})[vehicle] = each.approves
 
+    def dismiss(self, vehicle: str) -> None:
+        """Or it would stay a judge, and the vote that it may not cast would count against the newest."""
+        for rounds in self._votes.values():
+            for votes in rounds.values():
+                votes.pop(vehicle, None)
+
     def count(self) -> bool:
         """Whether the fleet now vouches for something else."""
         replica, before = self._replica, self.vouched

@@ -148,6 +148,19 @@ def test_labels_that_the_majority_contradicts_are_named_but_unfamiliar_samples_a
     assert named(road) == {"d": "labels"}
 
 
+def test_a_judge_whose_labels_come_into_doubt_does_not_hold_up_the_vouching():
+    def train(name, job):
+        result = agreeing(checks={"a": FITS, "b": CONTRADICTS if job.round >= 3 else FITS})(name, job)
+        result.served["signs"] = Served(job.round, "accepted", approves=True)
+        return result
+
+    road = lone_cars("ab", train=train)
+    road.run_to_round(5)
+    assessment = road["epc"].assessment
+    assert not assessment.reliability.trusts_labels("b")
+    assert assessment.vouching.vouched["signs"].round == 4
+
+
 def test_of_two_cars_that_contradict_each_other_neither_is_named_and_one_learns_alone():
     jobs = {}
 
