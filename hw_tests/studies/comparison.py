@@ -25,7 +25,7 @@ def _values(key: str, *values: object) -> list[Candidate]:
 
 
 _RATES = [Candidate(f"rate-x{rate:g}", rate=rate) for rate in (0.5, 1, 2)]
-# The best that was found for `vision` with SGD, and without the product's average of versions.
+# The best that was found for `vision` on `conv` with SGD, and without the product's average of versions.
 _SGD = (
     "epc.training.optimizer=sgd",
     "epc.training.learning_rate=0.04",
@@ -63,7 +63,7 @@ METHODS = {
     "fd": Entry(("method=fd",), _values("method_options.distill", 0.3, 1, 3)),
     "fedkd": _FEDKD,
     "alone": Entry(("method=alone",), _RATES),
-    # The two best, as chosen above, with the product's training: any method could have what that gives.
+    # The two best baselines on validation data, with the product's training, which any method could have.
     "fedem-muon": Entry(_FEDEM.fixed, _RATES[:1], training=()),
     "fedkd-muon": Entry(_FEDKD.fixed, _FEDKD.candidates[-1:], training=()),
 }
