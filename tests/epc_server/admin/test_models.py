@@ -59,15 +59,20 @@ def test_filling_a_graph_leaves_it_as_it_was():
 
 
 @pytest.mark.parametrize(
-    ("part", "told"),
+    ("fleets", "files", "told"),
     [
-        (PartSpec(), r"encoder.camera.module \(the fleet's is conv\)"),
-        (PartSpec("deep-conv", {"features": 9}), r"camera.options \(the fleet's are {'features': 9}\)"),
+        (PartSpec(), PartSpec("deep-conv"), r"encoder.camera.module \(the fleet's is conv\)"),
+        (PartSpec(), PartSpec("conv", {"features": 9}), r"encoder.camera.options \(the fleet's are none\)"),
+        (
+            PartSpec("conv", {"features": 9}),
+            PartSpec(),
+            r"camera.options \(the fleet's are {'features': 9}\)",
+        ),
     ],
 )
-def test_a_fleet_with_another_encoder_is_told_its_own(part, told):
-    new = load_model("vision", 1)
-    old = replace(new, encoder=new.encoder | {"camera": part})
+def test_a_fleet_with_another_encoder_is_told_its_own(fleets, files, told):
+    model = load_model("vision", 1)
+    old, new = (replace(model, encoder=model.encoder | {"camera": part}) for part in (fleets, files))
     with pytest.raises(UserError, match=told):
         check_encoder(old, new, "vision")
 
